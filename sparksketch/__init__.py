@@ -1,0 +1,39 @@
+"""Mergeable sketches for PySpark: distinct counts, frequent values and samples, with bounds."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sparksketch.errors import SketchError as SketchError
+    from sparksketch.questions.distinct import count_distinct as count_distinct
+    from sparksketch.sketches.families import from_bytes as from_bytes
+    from sparksketch.sketches.families import merge as merge
+    from sparksketch.sketches.hll import HyperLogLog as HyperLogLog
+    from sparksketch.sketches.protocol import Batch as Batch
+    from sparksketch.sketches.protocol import Sketch as Sketch
+
+__version__ = "0.1.0"
+
+# Loaded on first use: sketches work without Spark, and a worker imports only what it runs.
+_HOMES = {
+    "SketchError": "errors",
+    "Batch": "sketches.protocol",
+    "Sketch": "sketches.protocol",
+    "HyperLogLog": "sketches.hll",
+    "from_bytes": "sketches.families",
+    "merge": "sketches.families",
+    "count_distinct": "questions.distinct",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sparksketch' has no attribute {name!r}")
+    return getattr(import_module(f"sparksketch.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,24 @@
+"""The library's one public exception, and checks of parameters that raise it."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+
+
+class SketchError(ValueError):
+    """Bad input. The message names the cause and, where there is one, the way round."""
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise SketchError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)
+
+
+def proportion(name: str, value: object, *, allow_one: bool = False) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 < number < 1 or (allow_one and number == 1):
+            return number
+    top = "at most 1" if allow_one else "below 1"
+    raise SketchError(f"{name} must be above 0 and {top}, not {value!r}")

@@ -1,0 +1,156 @@
+"""MurmurHash3 x64-128 with seed 9001, over whole buffers.
+
+Each kernel fills `out[i]` with the two words of `mmh3.hash64(bytes, 9001, signed=False)`.
+The hash, the seed and the byte forms below are part of every stored sketch (docs/formats.md).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mmh3
+import numpy as np
+
+from sparksketch.native import Array, inlined, kernel, load_word
+
+SEED = 9001
+# Neither marker is valid UTF-8, so no well-formed string collides with one.
+EMPTY_MARKER = b"\xff\xfesparksketch:empty"
+NULL_MARKER = b"\xff\xfesparksketch:null"
+FLOAT_TAG = 0xF8
+DECIMAL_TAG = 0xF9
+
+U: Any = np.uint64
+GOLDEN = U(0x9E3779B97F4A7C15)
+_C1 = U(0x87C37B91114253D5)
+_C2 = U(0x4CF5AD432745937F)
+_CANONICAL_NAN = U(0x7FF8000000000000)
+
+
+def hash_bytes(data: bytes) -> Array:
+    return np.array(mmh3.hash64(data or EMPTY_MARKER, SEED, signed=False), np.uint64)
+
+
+NULL_HASH = hash_bytes(NULL_MARKER)
+_EMPTY_1, _EMPTY_2 = hash_bytes(b"")
+
+
+@inlined
+def mix(word: Any) -> Any:
+    """Murmur's finaliser: a bijection in which each input bit flips each output bit evenly."""
+    word = (word ^ (word >> U(33))) * U(0xFF51AFD7ED558CCD)
+    word = (word ^ (word >> U(33))) * U(0xC4CEB9FE1A85EC53)
+    return word ^ (word >> U(33))
+
+
+@inlined
+def _rotate(word: Any, bits: int) -> Any:
+    return (word << U(bits)) | (word >> U(64 - bits))
+
+
+@inlined
+def _block(h1: Any, h2: Any, low: Any, high: Any) -> tuple[Any, Any]:
+    h1 = (_rotate(h1 ^ (_rotate(low * _C1, 31) * _C2), 27) + h2) * U(5) + U(0x52DCE729)
+    h2 = (_rotate(h2 ^ (_rotate(high * _C2, 33) * _C1), 31) + h1) * U(5) + U(0x38495AB5)
+    return h1, h2
+
+
+@inlined
+def _finish(h1: Any, h2: Any, low: Any, high: Any, length: int) -> tuple[Any, Any]:
+    """Take in the last 0 to 15 bytes, zero-padded to two words."""
+    h1 ^= (_rotate(low * _C1, 31) * _C2) ^ U(length)
+    h2 ^= (_rotate(high * _C2, 33) * _C1) ^ U(length)
+    h1 += h2
+    h2 = mix(h2 + h1)
+    h1 = mix(h1) + h2
+    return h1, h2 + h1
+
+
+@inlined
+def _integer(word: Any) -> tuple[Any, Any]:
+    return _finish(U(SEED), U(SEED), U(word), U(0), 8)
+
+
+@kernel
+def hash_integers(values: Array, out: Array) -> None:
+    for i in range(len(values)):
+        out[i, 0], out[i, 1] = _integer(np.int64(values[i]))
+
+
+_BYTE_MASKS = np.array([(1 << (8 * min(max(n, 0), 8))) - 1 for n in range(-8, 16)], np.uint64)
+
+
+@kernel
+def hash_slices(offsets: Array, data: Array, out: Array) -> None:
+    for i in range(len(offsets) - 1):
+        at: Any = np.int64(offsets[i])
+        length = offsets[i + 1] - at
+        if length == 0:
+            out[i, 0], out[i, 1] = _EMPTY_1, _EMPTY_2
+            continue
+        h1 = h2 = U(SEED)
+        tail = length & 15
+        end = at + length - tail
+        while at < end:
+            h1, h2 = _block(h1, h2, load_word(data, at), load_word(data, at + 8))
+            at += 16
+        if at + 16 <= len(data):
+            low = load_word(data, at) & _BYTE_MASKS[U(tail + 8)]
+            high = load_word(data, at + 8) & _BYTE_MASKS[U(tail)]
+        else:  # whole words would pass the end of the buffer
+            low = high = U(0)
+            for j in range(tail):
+                if j < 8:
+                    low |= U(data[at + j]) << U(8 * j)
+                else:
+                    high |= U(data[at + j]) << U(8 * j - 64)
+        out[i, 0], out[i, 1] = _finish(h1, h2, low, high, length)
+
+
+@kernel
+def hash_floats(values: Array, bits: Array, out: Array) -> None:
+    """A whole number that fits a long as that long; else the double's 8 bytes and FLOAT_TAG."""
+    for i in range(len(values)):
+        value = values[i]
+        if value == np.floor(value) and -(2.0**63) <= value < 2.0**63:
+            out[i, 0], out[i, 1] = _integer(np.int64(value))
+        else:
+            word = bits[i] if value == value else _CANONICAL_NAN
+            out[i, 0], out[i, 1] = _finish(U(SEED), U(SEED), word, U(FLOAT_TAG), 9)
+
+
+@inlined
+def _negate(low: Any, high: Any) -> tuple[Any, Any]:
+    return ~low + U(1), ~high + U(low == U(0))
+
+
+@kernel
+def hash_decimals(words: Array, scale: int, out: Array) -> None:
+    """Drop trailing zeros; then as a long if it is one, else 16 bytes, the scale, DECIMAL_TAG."""
+    for i in range(len(words) // 2):
+        low, high = words[2 * i], words[2 * i + 1]
+        negative = np.int64(high) < 0
+        if negative:
+            low, high = _negate(low, high)
+        digits = scale
+        while digits > 0:  # long division by ten, 32 bits at a time
+            middle = ((high % U(10)) << U(32)) | (low >> U(32))
+            bottom = ((middle % U(10)) << U(32)) | (low & U(0xFFFFFFFF))
+            if bottom % U(10) != U(0):
+                break
+            low, high = ((middle // U(10)) << U(32)) | (bottom // U(10)), high // U(10)
+            digits -= 1
+        if negative:
+            low, high = _negate(low, high)
+        if digits == 0 and np.int64(high) == np.int64(low) >> 63:
+            out[i, 0], out[i, 1] = _integer(low)
+        else:
+            h1, h2 = _block(U(SEED), U(SEED), low, high)
+            out[i, 0], out[i, 1] = _finish(h1, h2, U(digits | (DECIMAL_TAG << 8)), U(0), 18)
+
+
+@kernel
+def gather(hashes: Array, rows: Array, out: Array) -> None:
+    for i in range(len(rows)):
+        row = U(rows[i])
+        out[i, 0], out[i, 1] = hashes[row, 0], hashes[row, 1]

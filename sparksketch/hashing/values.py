@@ -1,0 +1,86 @@
+"""A run of values with their hashes, computed once however many sketches ask."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from sparksketch.hashing import murmur
+from sparksketch.hashing.arrays import combine, dictionary_codes, hash_array
+from sparksketch.native import Array, from_numpy, valid_mask
+
+
+def positional(count: int) -> list[str]:
+    """The field names that mark a struct as a tuple."""
+    return [f"_{i + 1}" for i in range(count)]
+
+
+class Values:
+    """One column, or several taken together as a struct."""
+
+    def __init__(self, array: pa.Array, parts: Sequence[Values] = ()) -> None:
+        self.array = array
+        self.parts = parts
+
+    @classmethod
+    def of_columns(cls, parts: Sequence[Values], names: Sequence[str] | None = None) -> Values:
+        fields = [part.array for part in parts]
+        return cls(pa.StructArray.from_arrays(fields, list(names or positional(len(parts)))), parts)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @cached_property
+    def hashes(self) -> Array:
+        """uint64, two words a row. A single column hashes the same alone and in a list."""
+        if not self.parts:
+            return hash_array(self.array)
+        if len(self.parts) == 1:
+            return self.parts[0].hashes
+        return combine([part.hashes for part in self.parts])
+
+    @cached_property
+    def complete(self) -> Array | None:
+        """The rows with no null column, which COUNT(DISTINCT) counts; None means all."""
+        if self.parts:
+            masks = [part.complete for part in self.parts if part.complete is not None]
+            return np.logical_and.reduce(masks) if masks else None
+        array = self.array
+        if types.is_dictionary(array.type) and array.dictionary.null_count:
+            array = array.dictionary_decode()
+        return valid_mask(array) if array.null_count else None
+
+    def take(self, rows: Array) -> pa.Array:
+        """These rows, with no dictionary encoding."""
+        if self.parts:
+            names = [field.name for field in self.array.type]
+            return pa.StructArray.from_arrays([part.take(rows) for part in self.parts], names)
+        taken = self.array.take(from_numpy(rows))
+        return taken.dictionary_decode() if types.is_dictionary(taken.type) else taken
+
+    def select(self, rows: Array) -> Values:
+        """These rows, keeping the hashes that are already known."""
+        if self.parts:
+            names = [field.name for field in self.array.type]
+            result = Values.of_columns([part.select(rows) for part in self.parts], names)
+        else:
+            result = Values(self.array.take(from_numpy(rows)))
+        if "hashes" in self.__dict__:
+            result.hashes = np.empty((len(rows), 2), np.uint64)
+            murmur.gather(self.hashes, rows, result.hashes)
+        return result
+
+    @cached_property
+    def tally(self) -> tuple[Values, Array] | None:
+        """For a dictionary-encoded run, the entries that occur and how often; else None."""
+        array = self.array
+        if not types.is_dictionary(array.type) or 2 * len(array.dictionary) > len(array):
+            return None
+        counts = np.bincount(dictionary_codes(array))
+        used = np.flatnonzero(counts)
+        entries = pa.concat_arrays([array.dictionary, pa.nulls(1, array.type.value_type)])
+        return Values(entries.take(from_numpy(used))), counts[used]

@@ -1,0 +1,62 @@
+"""HyperLogLog: Flajolet, Fusy, Gandouet and Meunier (2007), in Apache DataSketches' form.
+
+A hash becomes a 32-bit coupon: 26 address bits, and above them a value from the leading zeros.
+A small set keeps its distinct coupons and is practically exact. A large one keeps, for each of
+2^precision registers, the highest value seen. The state depends only on the set of values, so
+equal sets give equal bytes, however they were split and merged.
+"""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparksketch.errors import whole_number
+from sparksketch.sketches.hll.format import MAX_PRECISION, MIN_PRECISION
+from sparksketch.sketches.hll.groups import HllGroups
+from sparksketch.sketches.protocol import SingleGroup
+
+
+class HyperLogLog(SingleGroup[HllGroups]):
+    """Counts distinct values, to a relative standard error of 1.04 / sqrt(2 ** precision).
+
+    Nulls are skipped, and so is a row of several columns with any null. Merging sketches of
+    different precisions gives the lower one.
+    """
+
+    weighted = False
+
+    def __init__(self, precision: int = 14) -> None:
+        self.state = HllGroups(whole_number("precision", precision, MIN_PRECISION, MAX_PRECISION))
+        self.state.resize(1)
+
+    @property
+    def precision(self) -> int:
+        return self.state.precision
+
+    def empty(self) -> Self:
+        return type(self)(self.precision)
+
+    def groups(self) -> HllGroups:
+        return HllGroups(self.precision)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Read any DataSketches HLL sketch, such as the result of Spark's `hll_sketch_agg`."""
+        return cls(MAX_PRECISION)._load(data)
+
+    def sql_aggregate(self, column: str) -> str:
+        return f"hll_sketch_agg({column}, {self.precision})"
+
+    def estimate(self) -> float:
+        return float(self.state.estimates().value[0])
+
+    def bounds(self, confidence: float = 0.95) -> tuple[int, int]:
+        """A range that holds the true count with this probability."""
+        lower, upper = self.state.estimates().bounds(confidence)
+        return int(lower[0]), int(upper[0])
+
+    def __repr__(self) -> str:
+        return f"<HyperLogLog precision={self.precision} estimate={self.estimate():.0f}>"

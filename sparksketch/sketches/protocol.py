@@ -1,0 +1,268 @@
+"""What every sketch is, and all that the engine knows about one."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from sparksketch.errors import SketchError
+from sparksketch.hashing import convert
+from sparksketch.hashing.murmur import GOLDEN
+from sparksketch.hashing.values import Values
+from sparksketch.native import Array, grown
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where rows stand in a file: the same on any cluster, so that samples can be too."""
+
+    file: int  # 64 bits that identify it
+    start: int
+    rows: Array | None = None  # positions after `start`; None means 0, 1, 2, …
+
+    def tokens(self, count: int) -> Array:
+        """A word that is particular to each row."""
+        rows = np.arange(count) if self.rows is None else self.rows
+        first = (self.file + self.start * int(GOLDEN)) % 2**64
+        return rows.view(np.uint64) * GOLDEN + np.uint64(first)
+
+    def select(self, rows: Array) -> Origin:
+        return Origin(self.file, self.start, rows if self.rows is None else self.rows[rows])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A bounded run of rows, as a sketch receives it."""
+
+    values: Values
+    weights: Array | None = None  # int64 or float64, finite and not negative
+    origin: Origin | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def select(self, rows: Array) -> Batch:
+        weights = None if self.weights is None else self.weights[rows]
+        return Batch(self.values.select(rows), weights, self.origin and self.origin.select(rows))
+
+    def condensed(self) -> Batch:
+        """The same counts in fewer rows, where a dictionary makes that cheap."""
+        tally = self.values.tally if self.weights is None else None
+        return self if tally is None else Batch(*tally)
+
+
+class Groups(ABC):
+    """One sketch for each of many groups, numbered from 0. A failed call changes none of them."""
+
+    size = 0
+
+    def resize(self, size: int) -> None:
+        """Add empty groups, up to `size` in all."""
+        self.size = size
+
+    @abstractmethod
+    def absorb(self, batch: Batch, groups: Array | None) -> None:
+        """Add row i to group groups[i] (int32); None puts every row in group 0."""
+
+    @abstractmethod
+    def absorb_bytes(self, sketches: pa.Array, groups: Array) -> None:
+        """Merge the serialised sketches[i] into group groups[i]."""
+
+    @abstractmethod
+    def to_bytes(self) -> pa.Array:
+        """Every group's sketch, as large_binary."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """Roughly the memory held."""
+
+
+class Sketch(ABC):
+    """A mergeable summary. A subclass supplies the five abstract methods."""
+
+    weighted: ClassVar[bool] = True
+
+    @abstractmethod
+    def empty(self) -> Self:
+        """A sketch with the same parameters and no data."""
+
+    @abstractmethod
+    def absorb(self, batch: Batch) -> None:
+        """Take in a batch; raise before changing anything."""
+
+    @abstractmethod
+    def merge(self, other: Self) -> Self:
+        """Take in another sketch, in place, and return this one."""
+
+    @abstractmethod
+    def to_bytes(self) -> bytes: ...
+
+    @classmethod
+    @abstractmethod
+    def from_bytes(cls, data: bytes) -> Self: ...
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory held."""
+        return len(self.to_bytes())
+
+    def groups(self) -> Groups:
+        """An empty set of sketches like this one."""
+        return SketchList(self.empty())
+
+    def sql_aggregate(self, column: str) -> str | None:
+        """SQL that builds this sketch's bytes from a long or binary column, if Spark has any."""
+        return None
+
+    def add(self, value: Any, weight: float | None = None) -> Self:
+        """Take in one value; a tuple is a row of several columns. `update` is far faster."""
+        weights = self._weights(None if weight is None else [weight])
+        self.absorb(Batch(convert.one_value(value), weights))
+        return self
+
+    def update(self, values: Iterable[Any], weights: Any = None) -> Self:
+        """Take in Arrow, NumPy or pandas data, or any iterable. On an error, none of it counts."""
+        batches = _batches(values, self._weights(weights))
+        head = list(islice(batches, 2))
+        before = copy.deepcopy(self.__dict__) if len(head) > 1 else self.__dict__
+        try:
+            for batch in chain(head, batches):
+                self.absorb(batch)
+        except Exception:
+            self.__dict__ = before
+            raise
+        return self
+
+    def fold(self, values: Iterable[Any]) -> Iterator[Self]:
+        """For `mapPartitions`: yield one new sketch of the values. This one is not changed."""
+        yield self.empty().update(values)
+
+    def of(self, column: Any, *, weight: Any = None) -> Aggregation:
+        """This kind of sketch over a column, or a list of them, for `aggregate`."""
+        if weight is not None:
+            self._weights([])
+        return Aggregation(self.empty(), column, weight)
+
+    def _weights(self, weights: Any) -> Array | None:
+        if weights is not None and not self.weighted:
+            raise SketchError(f"{type(self).__name__} takes no weights")
+        return None if weights is None else convert.weights_from(weights)
+
+
+def _batches(values: Iterable[Any], weights: Array | None) -> Iterator[Batch]:
+    count = 0
+    for run, positions in convert.runs(values):
+        count += len(run)
+        if weights is not None and positions[-1] >= len(weights):
+            raise SketchError(f"there are more values than weights ({len(weights):,})")
+        yield Batch(run, None if weights is None else weights[positions])
+    if weights is not None and count != len(weights):
+        raise SketchError(f"there are {count:,} values but {len(weights):,} weights")
+
+
+@dataclass(frozen=True)
+class Aggregation:
+    sketch: Sketch
+    column: Any
+    weight: Any = None
+
+
+G = TypeVar("G", bound=Groups)
+FIRST_GROUP = np.zeros(1, np.int32)
+
+
+def one_blob(data: bytes) -> pa.Array:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise SketchError(f"expected a sketch's bytes, not {type(data).__name__}")
+    buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(bytes(data))]
+    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+
+
+class SingleGroup(Sketch, Generic[G]):
+    """A sketch whose algorithm lives in its `Groups`, so that one and many share the code."""
+
+    @abstractmethod
+    def groups(self) -> G: ...
+
+    def _start(self) -> None:
+        self.state = self.groups()
+        self.state.resize(1)
+
+    def absorb(self, batch: Batch) -> None:
+        self.state.absorb(batch, None)
+
+    def merge(self, other: Self) -> Self:
+        require_alike(self, other)
+        self.state.absorb_bytes(other.state.to_bytes(), FIRST_GROUP)
+        return self
+
+    def to_bytes(self) -> bytes:
+        return self.state.to_bytes()[0].as_py()
+
+    def _load(self, data: bytes) -> Self:
+        self.state.absorb_bytes(one_blob(data), FIRST_GROUP)
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        return self.state.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_bytes, (self.to_bytes(),)
+
+
+def require_alike(sketch: Sketch, other: object) -> None:
+    if not isinstance(other, type(sketch)):
+        raise SketchError(f"cannot merge a {type(other).__name__} into a {type(sketch).__name__}")
+
+
+class SketchList(Groups):
+    """Groups for any sketch: an object each, and a Python call for each group in a batch."""
+
+    def __init__(self, template: Sketch) -> None:
+        self.template = template
+        self.sketches: list[Sketch] = []
+        self._sizes = np.zeros(0, np.int64)
+
+    def resize(self, size: int) -> None:
+        self.sketches += [self.template.empty() for _ in range(size - self.size)]
+        self._sizes = grown(self._sizes, size, 0)
+        self.size = size
+
+    def absorb(self, batch: Batch, groups: Array | None) -> None:
+        if groups is None:
+            self.sketches[0].absorb(batch)
+            return
+        order = np.argsort(groups, kind="stable")
+        present, starts = np.unique(groups[order], return_index=True)
+        for group, rows in zip(present, np.split(order, starts[1:]), strict=True):
+            self.sketches[group].absorb(batch.select(rows))
+            self._sizes[group] = self.sketches[group].nbytes
+
+    def absorb_bytes(self, sketches: pa.Array, groups: Array) -> None:
+        for group, data in zip(groups, sketches.to_pylist(), strict=True):
+            merged = self.sketches[group].merge(self.template.from_bytes(data))
+            self._sizes[group] = merged.nbytes
+
+    def to_bytes(self) -> pa.Array:
+        return pa.array([sketch.to_bytes() for sketch in self.sketches], pa.large_binary())
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._sizes.sum()) + 2048 * self.size
+
+
+def task_number() -> int:
+    """The partition that this process is working on, plus one; 0 outside a Spark task."""
+    module = sys.modules.get("pyspark.taskcontext")
+    context = module and module.TaskContext.get()
+    return context.partitionId() + 1 if context else 0
