@@ -95,7 +95,9 @@ def binary_view(array: pa.Array) -> tuple[Array, Array]:
     _, offsets, data = array.buffers()
     wide = array.type in (pa.large_string(), pa.large_binary())
     return (
-        _buffer(offsets if len(array) else None, "i8" if wide else "i4", array.offset, len(array) + 1),
+        _buffer(
+            offsets if len(array) else None, "i8" if wide else "i4", array.offset, len(array) + 1
+        ),
         _buffer(data, np.uint8, 0, 0 if data is None else data.size),
     )
 

@@ -23,7 +23,9 @@ def is_list(kind: pa.DataType) -> bool:
 def list_parts(array: pa.Array) -> tuple[Array, pa.Array]:
     """The offsets and elements of a list array, with null lists empty."""
     lengths = pc.list_value_length(array).cast(pa.int64())
-    return offsets_of(np.where(valid_mask(array), fixed_view(lengths, np.int64), 0)), array.flatten()
+    return offsets_of(
+        np.where(valid_mask(array), fixed_view(lengths, np.int64), 0)
+    ), array.flatten()
 
 
 def hash_array(array: pa.Array) -> Array:

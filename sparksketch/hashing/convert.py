@@ -32,7 +32,9 @@ def is_columnar(values: Any) -> bool:
 
 def runs(values: Iterable[Any]) -> Iterator[Run]:
     """Cut any input into bounded runs of one type each."""
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable | pa.RecordBatch | pa.Table):
+    if isinstance(values, str | bytes) or not isinstance(
+        values, Iterable | pa.RecordBatch | pa.Table
+    ):
         raise SketchError(f"expected many values, not one {type(values).__name__}; use add()")
     if is_columnar(values):
         yield from _columnar_runs(values)

@@ -119,8 +119,8 @@ class Sketch(ABC):
         """An empty set of sketches like this one."""
         return SketchList(self.empty())
 
-    def sql_aggregate(self, column: str) -> str | None:
-        """SQL that builds this sketch's bytes from a long or binary column, if Spark has any."""
+    def sql_aggregate(self, column: str) -> tuple[str, int] | None:
+        """If Spark can build this sketch from a long or binary: the SQL, and its bytes a group."""
         return None
 
     def add(self, value: Any, weight: float | None = None) -> Self:

@@ -47,8 +47,8 @@ class HyperLogLog(SingleGroup[HllGroups]):
         """Read any DataSketches HLL sketch, such as the result of Spark's `hll_sketch_agg`."""
         return cls(MAX_PRECISION)._load(data)
 
-    def sql_aggregate(self, column: str) -> str:
-        return f"hll_sketch_agg({column}, {self.precision})"
+    def sql_aggregate(self, column: str) -> tuple[str, int]:
+        return f"hll_sketch_agg({column}, {self.precision})", 1 << self.precision
 
     def estimate(self) -> float:
         return float(self.state.estimates().value[0])

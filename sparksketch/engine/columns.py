@@ -1,0 +1,179 @@
+"""Users' column arguments: resolving them, checking their types, and naming results."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparksketch.engine.session import is_on
+from sparksketch.engine.types import has_arrow_form, is_collated, nested_types
+from sparksketch.errors import SketchError
+
+ColumnLike: TypeAlias = str | Column
+ColumnsLike: TypeAlias = ColumnLike | Sequence[ColumnLike]
+
+_NAME_PART = r"`(?:[^`]|``)*`|[^.`]+"
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One resolved column or expression."""
+
+    column: Column
+    name: str
+    type: T.DataType
+    path: tuple[str, ...] = ()  # for a plain column or struct field, its names in the schema
+
+    @property
+    def wire_type(self) -> T.DataType:
+        if is_collated(self.type):
+            return T.StringType()
+        return T.IntegerType() if isinstance(self.type, T.YearMonthIntervalType) else self.type
+
+    def wire(self) -> Column:
+        """The value in a form that Arrow carries, where equal values have equal bytes."""
+        if is_collated(self.type):  # each takes the least spelling among its equals
+            spelling = F.min(self.column.cast("binary")).over(Window.partitionBy(self.column))
+            return spelling.cast("string")
+        if isinstance(self.type, T.YearMonthIntervalType):
+            return self.column.cast("interval month").cast("int")
+        return self.column
+
+    def restore(self, wire: Column) -> Column:
+        if isinstance(self.type, T.YearMonthIntervalType):
+            wire = wire.cast("interval month")
+        return wire if self.wire_type == self.type else wire.cast(self.type)
+
+    def obstacle(self) -> str | None:
+        """Why its values cannot be counted as Spark would count them, with the way round."""
+        kind = self.wire_type
+        if any(isinstance(part, T.MapType) for part in nested_types(kind)):
+            return "maps have no equality; use array_sort(map_entries(…))"
+        if any(is_collated(part) for part in nested_types(kind)):
+            return "it holds collated strings; list its fields as separate columns"
+        if any(part == T.StructType() for part in nested_types(kind)) or not has_arrow_form(kind):
+            return "cast it to a string, or pick a field of it"
+        return None
+
+
+def quoted(name: str) -> Column:
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def listed(columns: Any) -> list[Any]:
+    if columns is None:
+        return []
+    return list(columns) if isinstance(columns, list | tuple) else [columns]
+
+
+def resolve(frame: DataFrame, columns: ColumnsLike | None, *, counted: bool = True) -> list[Term]:
+    terms = [_term(frame, column) for column in listed(columns)]
+    for term in terms if counted else ():
+        if obstacle := term.obstacle():
+            kind = term.type.simpleString()
+            raise SketchError(f"column '{term.name}' has the unsupported type {kind}: {obstacle}")
+    return terms
+
+
+def resolve_some(frame: DataFrame, columns: ColumnsLike | None, role: str = "column") -> list[Term]:
+    if terms := resolve(frame, columns):
+        return terms
+    raise SketchError(f"{role} must name at least one column")
+
+
+def resolve_weight(frame: DataFrame, weight: ColumnLike | None) -> Term | None:
+    if weight is None:
+        return None
+    term = _term(frame, weight)
+    if not isinstance(term.type, T.NumericType):
+        raise SketchError(f"the weight '{term.name}' is {term.type.simpleString()}, not a number")
+    return term
+
+
+def top_level(field: T.StructField) -> Term:
+    return Term(quoted(field.name), field.name, field.dataType, (field.name,))
+
+
+def _term(frame: DataFrame, column: ColumnLike) -> Term:
+    if isinstance(column, str):
+        return _named(frame, column)
+    if not hasattr(type(column), "alias"):
+        raise SketchError(f"a column must be a name or a Column, not {column!r}")
+    fields = frame.select(column).schema.fields
+    if len(fields) != 1:
+        raise SketchError(f"{column} stands for {len(fields)} columns; list them one by one")
+    return Term(column, fields[0].name, fields[0].dataType)
+
+
+def _named(frame: DataFrame, name: str) -> Term:
+    """As Spark reads the name; failing that, the column that is spelled exactly so."""
+    fold = str if is_on(frame.sparkSession, "spark.sql.caseSensitive") else str.lower
+    readings = [[name]]
+    if re.fullmatch(rf"(?:{_NAME_PART})(?:\.(?:{_NAME_PART}))*", name):
+        parts = re.findall(_NAME_PART, name)
+        readings.insert(0, [p[1:-1].replace("``", "`") if p[0] == "`" else p for p in parts])
+    for parts in readings:
+        kind: T.DataType = frame.schema
+        path = []
+        for part in parts:
+            fields = kind.fields if isinstance(kind, T.StructType) else []
+            matches = [field for field in fields if fold(field.name) == fold(part)]
+            if len(matches) != 1:
+                break
+            path.append(matches[0].name)
+            kind = matches[0].dataType
+        else:
+            column = quoted(path[0])
+            for part in path[1:]:
+                column = column.getField(part)
+            return Term(column, path[-1], kind, tuple(path))
+        if len(matches) > 1:
+            raise SketchError(f"the column name '{name}' is ambiguous")
+    if "." in name:  # a table's alias, a map's key, a field of an array's elements
+        try:
+            return _term(frame, F.col(name))
+        except AnalysisException:
+            pass
+    known = {column.lower(): column for column in _names(frame.schema)}
+    nearest = difflib.get_close_matches(name.lower(), known, 1, 0)
+    hint = f"; did you mean '{known[nearest[0]]}'?" if nearest else ""
+    raise SketchError(f"there is no column '{name}'{hint}")
+
+
+def _names(struct: T.StructType, prefix: str = "") -> list[str]:
+    names = []
+    for field in struct:
+        names.append(prefix + field.name)
+        if isinstance(field.dataType, T.StructType):
+            names += _names(field.dataType, f"{prefix}{field.name}.")
+    return names
+
+
+def result_names(outputs: Sequence[str | Term]) -> list[str]:
+    """Our own names always stand; a user's column that clashes gets a trailing underscore."""
+    taken = {output.lower() for output in outputs if isinstance(output, str)}
+    names = []
+    for output in outputs:
+        name = output if isinstance(output, str) else output.name
+        while not isinstance(output, str) and name.lower() in taken:
+            name += "_"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def present(frame: DataFrame, outputs: Sequence[str | Term]) -> DataFrame:
+    """Give the columns c0, c1, … their public names and types."""
+    if any(isinstance(o, Term) and o.wire_type != o.type for o in outputs):
+        wires = [F.col(name) for name in frame.columns]
+        pairs = zip(outputs, wires, strict=True)
+        frame = frame.select(*[o.restore(c) if isinstance(o, Term) else c for o, c in pairs])
+    return frame.toDF(*result_names(outputs))

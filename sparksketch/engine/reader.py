@@ -1,0 +1,262 @@
+"""Reading a task's pieces of Parquet with pyarrow, in bounded batches, as Spark would see them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from sparksketch.engine import conform
+from sparksketch.engine.expressions import Expression, evaluate, fields_of, may_match
+from sparksketch.engine.scan import Piece, Recipe
+from sparksketch.engine.tasks import Unscannable
+from sparksketch.errors import SketchError
+from sparksketch.hashing.murmur import hash_bytes
+from sparksketch.hashing.values import Values
+from sparksketch.native import from_numpy, true_mask
+from sparksketch.sketches.protocol import Origin
+from sparksketch.storage import split_uri
+
+BATCH_ROWS = 65_536
+BATCH_BYTES = 16 << 20
+_READ_BUFFER = 1 << 20  # without it, pyarrow loads each column of a row group whole
+_ALL_BUFFERS = 32 << 20
+_OPTIONS: dict[str, Any] = {
+    "pre_buffer": False,
+    "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow after 2262
+    "page_checksum_verification": True,
+}
+if "arrow_extensions_enabled" in inspect.signature(pq.ParquetFile).parameters:
+    _OPTIONS["arrow_extensions_enabled"] = False
+
+
+@dataclass
+class Chunk:
+    """A batch of the selected columns."""
+
+    columns: list[Values]
+    rows: int
+    origin: Origin | None = None
+
+
+def read_chunks(recipe: Recipe, pieces: Iterable[Piece]) -> Iterator[Chunk]:
+    for piece in pieces:
+        with open_piece(recipe, piece) as file:
+            for group in file.row_groups():
+                yield from file.chunks(group, recipe.outputs)
+
+
+@contextmanager
+def open_piece(recipe: Recipe, piece: Piece) -> Iterator[ParquetPiece]:
+    uri = piece.file.uri
+    root, path = split_uri(uri)
+    try:
+        with recipe.filesystems[root].open_input_file(path) as handle:
+            if handle.size() != piece.file.size:
+                raise SketchError(f"{uri} has changed size since it was listed")
+            yield ParquetPiece(recipe, piece, handle)
+    except FileNotFoundError:
+        raise SketchError(f"{uri} was listed but is gone, or an executor cannot see it") from None
+    except Unscannable as reason:
+        raise Unscannable(f"{reason} ({uri})") from None
+    except (OSError, pa.ArrowException) as error:
+        if "CRC checksum" in str(error):
+            raise SketchError(f"{uri} is damaged: a page fails its checksum") from None
+        # Spark reads some files that pyarrow refuses, and names those that nothing can read.
+        raise Unscannable(f"pyarrow cannot read {uri}: {error}") from None
+
+
+class ParquetPiece:
+    def __init__(self, recipe: Recipe, piece: Piece, handle: pa.NativeFile) -> None:
+        self.recipe, self.piece, self.handle = recipe, piece, handle
+        file = pq.ParquetFile(handle, **_OPTIONS)
+        self.metadata = file.metadata
+        self.rules = conform.Rules(recipe.case_sensitive, recipe.widens, self._old_calendar())
+        self.identity = int(hash_bytes(piece.identity.encode(errors="surrogatepass"))[0])
+        self._starts: list[int] = []  # each row group's first row
+        self._readers: dict[tuple[Any, ...], Any] = {}
+
+        schema = file.schema_arrow
+        firsts = [0, *accumulate(map(conform.leaf_count, schema.types))]
+        if firsts[-1] != self.metadata.num_columns:
+            raise Unscannable("its schema has a shape that readers disagree on")
+        places: dict[str, list[int]] = {}
+        for index, name in enumerate(schema.names):
+            places.setdefault(self.rules.fold(name), []).append(index)
+        self._found: dict[str, pa.Field] = {}
+        self._leaves: dict[str, list[int]] = {}
+        for name, wanted in recipe.stored.items():
+            for index in places.get(self.rules.fold(name), []):
+                if name in self._found:
+                    raise Unscannable(f"more than one column matches '{name}'")
+                self._found[name] = found = schema.field(index)
+                self._leaves[name] = self.rules.leaves(found.type, wanted, firsts[index])
+
+    def _old_calendar(self) -> bool:
+        notes = self.metadata.metadata or {}
+        version = notes.get(b"org.apache.spark.version")
+        if version is None:
+            return self.recipe.rebases
+        marked = {
+            b"org.apache.spark.legacyDateTime",
+            b"org.apache.spark.legacyINT96",
+        } & notes.keys()
+        return bool(marked) or version < b"3.1.0"
+
+    def row_groups(self) -> Iterator[int]:
+        """Those of this piece that might hold a row that passes the condition."""
+        groups = [self.metadata.row_group(i) for i in range(self.metadata.num_row_groups)]
+        self._starts = [0, *accumulate(group.num_rows for group in groups)]
+        condition = self.recipe.condition
+        for index, group in enumerate(groups):
+            if not group.num_rows:
+                continue
+            # Placed by rows, not by the footer's offsets, which some writers get wrong.
+            middle = (self._starts[index] + self._starts[index + 1] - 1) * self.piece.file.size
+            if self.piece.start <= middle // (2 * self._starts[-1]) < self.piece.end and (
+                condition is None or may_match(condition, lambda n, g=group: self._range(g, n))  # type: ignore[misc]
+            ):
+                yield index
+
+    def _range(self, group: Any, name: str) -> tuple[Any, Any] | None:
+        """A column's least and greatest stored value, where they order as Spark's values do.
+
+        Floats are left out because statistics skip NaN, which Spark ranks highest.
+        """
+        if name not in self._found:
+            return None
+        found, wanted = self._found[name].type, self.recipe.stored[name]
+        if types.is_signed_integer(found) and types.is_signed_integer(wanted):
+            first = None
+        elif found != wanted:
+            return None
+        elif types.is_date32(found):
+            first = conform.FIRST_MODERN_DAY
+        elif types.is_timestamp(found):
+            first = conform.FIRST_MODERN_INSTANT
+        elif types.is_string(found):
+            first = None
+        else:
+            return None
+        column = group.column(self._leaves[name][0])
+        statistics = column.statistics if column.physical_type != "INT96" else None
+        if statistics is None or not statistics.has_min_max:
+            return None
+        if first is not None and statistics.min_raw < first:
+            return None
+        return statistics.min_raw, statistics.max_raw
+
+    def chunks(self, group: int, outputs: Sequence[Expression]) -> Iterator[Chunk]:
+        """The outputs for the rows of a row group that pass the condition."""
+        condition = self.recipe.condition
+        needed = {name for output in outputs for name in fields_of(output)}
+        start = self._starts[group]
+        for columns, rows in self._batches(group, needed | set(fields_of(condition))):
+            origin = Origin(self.identity, start)
+            start += rows
+            if condition is not None:
+                passed = np.flatnonzero(true_mask(_decoded(evaluate(condition, columns, rows))))
+                if len(passed) < rows:
+                    origin, rows = origin.select(passed), len(passed)
+                    columns = {name: columns[name].take(from_numpy(passed)) for name in needed}
+            if rows:
+                yield Chunk([Values(evaluate(o, columns, rows)) for o in outputs], rows, origin)
+
+    def take(self, group: int, rows: np.ndarray, outputs: Sequence[Expression]) -> Iterator[Chunk]:
+        """The outputs for these rows of the file, which are sorted and all in this row group."""
+        rows = rows - self._starts[group]
+        needed = {name for output in outputs for name in fields_of(output)}
+        start = 0
+        for columns, count in self._batches(group, needed):
+            low, high = np.searchsorted(rows, [start, start + count])
+            if high > low:
+                picks = from_numpy(rows[low:high] - start)
+                columns = {name: _decoded(array.take(picks)) for name, array in columns.items()}
+                yield Chunk([Values(evaluate(o, columns, len(picks))) for o in outputs], len(picks))
+            if high == len(rows):
+                return
+            start += count
+
+    def _batches(self, index: int, names: set[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        group = self.metadata.row_group(index)
+        stored = [name for name in self._found if name in names]
+        leaves = sorted(leaf for name in stored for leaf in self._leaves[name])
+        # Decoded size, and 16 bytes of hash a value.
+        width = sum(
+            (column.total_uncompressed_size + 24 * column.num_values) / group.num_rows
+            for column in map(group.column, leaves)
+        )
+        size = int(min(BATCH_ROWS, max(1, BATCH_BYTES // max(width, 1))))
+        absent = {
+            name: self.piece.file.constants[name]
+            if name in self.piece.file.constants
+            else pa.scalar(None, self.recipe.stored[name])
+            for name in names.difference(stored)
+        }
+        if not leaves:
+            for start in range(0, group.num_rows, size):
+                rows = min(size, group.num_rows - start)
+                yield {name: _constant(value, rows) for name, value in absent.items()}, rows
+            return
+        coded = tuple(self._leaves[n][0] for n in stored if self._is_coded(group, n))
+        total = 0
+        for batch in self._reader(coded, len(leaves)).iter_batches(
+            size, [index], column_indices=leaves, use_threads=False
+        ):
+            total += batch.num_rows
+            columns = {name: _constant(value, batch.num_rows) for name, value in absent.items()}
+            for name in stored:
+                array = batch.column(self._found[name].name)
+                columns[name] = self.rules.conform(array, self.recipe.stored[name])
+            yield columns, batch.num_rows
+        if total != group.num_rows:
+            raise Unscannable(f"a row group has {total:,} rows and not {group.num_rows:,}")
+
+    def _is_coded(self, group: Any, name: str) -> bool:
+        """Whether a string column's pages hold only dictionary codes, going by their size.
+
+        Such a column is read as codes, and each entry is hashed once. Where the writer gave up
+        on its dictionary, asking pyarrow for one would be five times slower than plain values.
+        """
+        column = group.column(self._leaves[name][0])
+        if types.is_nested(self._found[name].type) or column.physical_type != "BYTE_ARRAY":
+            return False
+        if not column.has_dictionary_page or any("DELTA" in name for name in column.encodings):
+            return False
+        dictionary = column.data_page_offset - column.dictionary_page_offset
+        share = 1 - dictionary / max(column.total_compressed_size, 1)
+        few = column.total_uncompressed_size < 2.5 * group.num_rows
+        # Long values that repeat would swell a batch far past its size in the file.
+        long = column.total_uncompressed_size > 64 * group.num_rows and share < 0.1
+        return bool(few or long) and str(self.recipe.stored[name]) in ("string", "binary")
+
+    def _reader(self, coded: tuple[int, ...], columns: int) -> Any:
+        buffer = min(_READ_BUFFER, max(_ALL_BUFFERS // columns, 16 << 10))
+        if (coded, buffer) not in self._readers:
+            self._readers[coded, buffer] = pq.ParquetFile(
+                self.handle,
+                metadata=self.metadata,
+                read_dictionary=list(coded),
+                buffer_size=buffer,
+                **_OPTIONS,
+            ).reader
+        return self._readers[coded, buffer]
+
+
+def _constant(value: pa.Scalar, rows: int) -> pa.Array:
+    if types.is_nested(value.type) or types.is_null(value.type):
+        return pa.nulls(rows, value.type)  # only a missing column can be of these types
+    codes = from_numpy(np.zeros(rows, np.int32))
+    return pa.DictionaryArray.from_arrays(codes, pa.repeat(value, 1), safe=False)
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if types.is_dictionary(array.type) else array

@@ -1,0 +1,83 @@
+"""A scan: which Parquet files, which columns, and how the work is cut into tasks."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from sparksketch.engine.expressions import Expression
+from sparksketch.storage import split_uri
+
+OPEN_COST = 256 << 10  # opening a file takes about as long as decoding this many bytes of it
+SMALLEST_TASK = 4 << 20
+LARGEST_TASK = 1 << 30  # a task has a fixed cost, so we cut far less finely than Spark does
+
+
+class File(NamedTuple):
+    uri: str  # as Hadoop prints it: not escaped
+    size: int
+    constants: Mapping[str, pa.Scalar]  # partition values
+
+
+class Piece(NamedTuple):
+    """The row groups of a file whose middle lies in a range of bytes."""
+
+    file: File
+    identity: str  # differs between two mentions of one file
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a task needs to know, besides its pieces."""
+
+    stored: Mapping[str, pa.DataType]  # the columns to take from files, with Spark's types
+    outputs: Sequence[Expression]
+    condition: Expression | None
+    case_sensitive: bool
+    widens: bool  # Spark 4 reads a file's int as a long and its float as a double; 3.5 refuses
+    rebases: bool  # whether Spark would convert or refuse ancient dates in files of other writers
+    filesystems: Mapping[str, Any] = field(default_factory=dict)  # by "scheme://bucket"
+
+
+@dataclass(frozen=True)
+class Scan:
+    recipe: Recipe
+    files: Sequence[File]
+    parallelism: int
+    least_tasks: int = 1
+
+    def tasks(self) -> list[list[Piece]]:
+        """Equal shares of bytes: a large file is cut, and small ones are packed together."""
+        total = sum(file.size + OPEN_COST for file in self.files)
+        count = min(self.parallelism, math.ceil(total / SMALLEST_TASK))
+        if total > self.parallelism * LARGEST_TASK:
+            count = math.ceil(total / LARGEST_TASK / self.parallelism) * self.parallelism
+        count = max(count, self.least_tasks)
+        share = max(1, math.ceil(total / count))
+        tasks: list[list[Piece]] = [[] for _ in range(count)]
+        position = 0
+        for file, identity in _identified(self.files):
+            position += OPEN_COST
+            start = 0
+            while start < file.size:
+                task, used = divmod(position + start, share)
+                end = min(file.size, start + share - used)
+                tasks[task].append(Piece(file, identity, start, end))
+                start = end
+            position += file.size
+        return tasks
+
+
+def _identified(files: Iterable[File]) -> Iterable[tuple[File, str]]:
+    seen: Counter[str] = Counter()
+    for file in sorted(files, key=lambda file: file.uri):
+        name = "".join(split_uri(file.uri))
+        yield file, f"{seen[name]}:{name}"
+        seen[name] += 1

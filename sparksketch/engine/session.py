@@ -1,0 +1,118 @@
+"""Getting a SparkSession, and the few things that differ between Spark's modes and versions."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyspark
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from sparksketch.engine.tasks import ship
+from sparksketch.errors import SketchError
+
+
+def get_session(settings: Mapping[str, str] | None = None) -> SparkSession:
+    """The active session, or a new one with these settings."""
+    try:
+        return SparkSession.active()
+    except PySparkException:
+        pass
+    if not {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"} & os.environ.keys():  # we start the JVM
+        home = os.environ.get("JAVA_HOME")
+        if not shutil.which("java", path=os.path.join(home, "bin") if home else None):
+            place = f"JAVA_HOME ({home})" if home else "PATH"
+            raise SketchError(f"Spark needs Java 17 or later, and there is no java in {place}")
+        # Spark would look for `python3` on PATH, which misses an environment not activated.
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
+    builder = SparkSession.Builder()
+    for key, value in (settings or {}).items():
+        builder = builder.config(key, value)
+    try:
+        return builder.getOrCreate()
+    except PySparkException as error:
+        raise SketchError(f"Spark did not start; it needs Java 17 or later. {error}") from error
+
+
+def is_classic(spark: SparkSession) -> bool:
+    """False on Spark Connect, which has no RDDs and no handle on the JVM."""
+    return not type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def is_on(spark: SparkSession, key: str) -> bool:
+    return str(spark.conf.get(key, "false")).lower() == "true"
+
+
+@contextmanager
+def tuned(spark: SparkSession, key: str, value: int) -> Iterator[None]:
+    """Change, for a while, a setting that affects only speed, unless the user has set it."""
+    ours = is_classic(spark) and spark.conf.get(key, None) is None
+    if ours:
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        if ours:
+            spark.conf.unset(key)
+
+
+def materialize(frame: DataFrame) -> DataFrame:
+    """Compute the frame now and keep it on the executors, or in the checkpoint folder if set."""
+    spark = frame.sparkSession
+    if is_classic(spark) and spark.sparkContext.getCheckpointDir():
+        return frame.checkpoint()
+    return frame.localCheckpoint()
+
+
+def local_frame(spark: SparkSession, batch: pa.RecordBatch, schema: StructType) -> DataFrame:
+    """A DataFrame of Arrow data on the driver, with no lossy step through Python values."""
+    if not pyspark.__version__.startswith("3."):
+        return spark.createDataFrame(pa.Table.from_batches([batch]), schema)
+    return spark.range(1, numPartitions=1).mapInArrow(ship(lambda _: [batch]), schema)
+
+
+def collect_arrow(frame: DataFrame) -> pa.Table | None:
+    """The frame's rows on the driver; None if it has none."""
+    if hasattr(type(frame), "toArrow"):
+        table = frame.toArrow()
+        return table if len(table) else None
+    batches = frame._collect_as_arrow()  # Spark 3.5's name for it
+    return pa.Table.from_batches(batches) if batches else None
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn Spark's failures into a SketchError of one line. The original stays as its cause."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        raise SketchError(_explain(str(error))) from error
+
+
+def _explain(text: str) -> str:
+    if ours := re.findall(r"^(?:[\w.]+\.)?(?:SketchError|MissingPackage): (.+)", text, re.M):
+        return str(ours[-1])
+    unreadable = re.search(
+        r"(?:read footer for file:?|while reading file:?) (?:\w*FileStatus\{path=)?(\w+:/.*?)"
+        r"(?:; isDirectory|\.(?:\s|$)|$)",
+        text,
+        re.M,
+    )
+    causes = re.findall(r"^(?:Caused by: |: )[\w.$]+: (.+)", text, re.M)
+    if unreadable:
+        cause = causes[-1] if causes else text.strip().splitlines()[0]
+        return f"cannot read {unreadable[1]} as Parquet: {cause}"
+    if "UNABLE_TO_INFER_SCHEMA" in text:
+        return "there are no Parquet files at that path, so its columns are unknown"
+    python = re.findall(r"^\w+(?:Error|Exception): .+", text, re.M)
+    line = (python or causes or text.strip().splitlines()[:1] or ["Spark failed"])[-1]
+    return re.sub(r"\s*SQLSTATE: \w+;?", "", line).rstrip(";")

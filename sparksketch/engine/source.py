@@ -1,0 +1,84 @@
+"""A question's `source`, as a DataFrame."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
+
+from sparksketch.engine import jvm
+from sparksketch.engine.session import get_session, is_classic, tuned
+from sparksketch.errors import SketchError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+SourceLike: TypeAlias = DataFrame | PathLike | Sequence[PathLike]
+
+_TABLE_LOGS = {"_delta_log": "delta", ".hoodie": "hudi"}
+
+
+@dataclass(frozen=True)
+class Source:
+    frame: DataFrame
+    paths: tuple[str, ...] = ()  # only if the frame is exactly the Parquet at these paths
+
+    @property
+    def spark(self) -> SparkSession:
+        return self.frame.sparkSession
+
+
+def open_source(source: SourceLike | Source) -> Source:
+    if isinstance(source, Source):
+        return source
+    if hasattr(source, "sparkSession"):  # Spark 3.5 has no one base class for its DataFrames
+        frame: Any = source
+        if frame.isStreaming:
+            raise SketchError("the source is a stream; pass each batch from foreachBatch")
+        return Source(frame)
+    given = list(source) if isinstance(source, list | tuple) else [source]
+    if not given or not all(isinstance(path, str | os.PathLike) and str(path) for path in given):
+        raise SketchError("the source must be a DataFrame, a Parquet path or a list of paths")
+    paths = tuple(os.fspath(path) for path in given)
+    if any(re.match(r"\w+://[^/]*:.*@", path) for path in paths):
+        raise SketchError("a path must not hold credentials; put them in Spark's settings")
+    spark = get_session()
+    _refuse_table_formats(spark, paths)
+    reader = spark.read.format("parquet").option(jvm.VERIFY_CHECKSUMS, "true")
+    return Source(load(spark, reader, paths), paths)
+
+
+def load(spark: SparkSession, reader: DataFrameReader, paths: Sequence[str]) -> DataFrame:
+    # Past 32 folders Spark lists with a job of one task each, which only remote storage repays.
+    local = is_classic(spark) and spark.sparkContext.master.startswith("local")
+    local = local and not any("://" in path for path in paths)
+    key = "spark.sql.sources.parallelPartitionDiscovery.threshold"
+    with tuned(spark, key, 1_000_000) if local else nullcontext():
+        return reader.load(list(paths))
+
+
+def _refuse_table_formats(spark: SparkSession, paths: Sequence[str]) -> None:
+    """Their folders keep deleted files, which any Parquet reader would count."""
+    inside = r"(/[^/]*(=|\*|\.parquet)[^/]*)+/*$"  # partitions, patterns and files of a table
+    roots = {re.sub(inside, "", path).rstrip("/") for path in paths}
+    roots |= {path.rstrip("/") for path in paths if not re.search(r"\*|\.parquet$", path)}
+    for root in sorted(roots):
+        for log, name in _TABLE_LOGS.items():
+            if _exists(spark, f"{root}/{log}"):
+                raise SketchError(
+                    f"{root} is a {name.title()} table, not plain Parquet: pass "
+                    f"spark.read.format('{name}').load(path) or its table name"
+                )
+
+
+def _exists(spark: SparkSession, path: str) -> bool:
+    if is_classic(spark):
+        return jvm.exists(spark, path)
+    try:
+        return bool(spark.read.format("binaryFile").load(path).columns)
+    except AnalysisException:
+        return False

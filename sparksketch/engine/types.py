@@ -1,0 +1,81 @@
+"""Spark's types as Arrow's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+from pyspark.sql import types as T
+
+_ATOMS = {
+    "NullType": pa.null(),
+    "BooleanType": pa.bool_(),
+    "ByteType": pa.int8(),
+    "ShortType": pa.int16(),
+    "IntegerType": pa.int32(),
+    "LongType": pa.int64(),
+    "FloatType": pa.float32(),
+    "DoubleType": pa.float64(),
+    "StringType": pa.string(),
+    "BinaryType": pa.binary(),
+    "DateType": pa.date32(),
+    "TimestampType": pa.timestamp("us", "UTC"),
+    "TimestampNTZType": pa.timestamp("us"),
+    "TimeType": pa.time64("ns"),
+    "DayTimeIntervalType": pa.duration("us"),
+}
+
+
+def is_collated(kind: T.DataType) -> bool:
+    return getattr(kind, "collation", "UTF8_BINARY") not in ("UTF8_BINARY", None)
+
+
+def nested_types(kind: T.DataType) -> Iterator[T.DataType]:
+    """The type and all those inside it."""
+    yield kind
+    if isinstance(kind, T.StructType):
+        for field in kind:
+            yield from nested_types(field.dataType)
+    elif isinstance(kind, T.ArrayType):
+        yield from nested_types(kind.elementType)
+    elif isinstance(kind, T.MapType):
+        yield from nested_types(kind.keyType)
+        yield from nested_types(kind.valueType)
+
+
+def has_arrow_form(kind: T.DataType) -> bool:
+    """Whether Arrow holds these values with nothing lost, their equality included."""
+    containers = T.DecimalType | T.StructType | T.ArrayType | T.MapType
+    return all(
+        not is_collated(part) and (isinstance(part, containers) or type(part).__name__ in _ATOMS)
+        for part in nested_types(kind)
+    )
+
+
+def arrow_type(kind: T.DataType) -> pa.DataType:
+    if isinstance(kind, T.DecimalType):
+        return pa.decimal128(kind.precision, kind.scale)
+    if isinstance(kind, T.StructType):
+        return pa.struct([(field.name, arrow_type(field.dataType)) for field in kind])
+    if isinstance(kind, T.ArrayType):
+        return pa.list_(pa.field("element", arrow_type(kind.elementType)))
+    if isinstance(kind, T.MapType):
+        return pa.map_(arrow_type(kind.keyType), arrow_type(kind.valueType))
+    return _ATOMS[type(kind).__name__]
+
+
+def _nullable(kind: T.DataType) -> T.DataType:
+    if isinstance(kind, T.StructType):
+        return T.StructType([T.StructField(f.name, _nullable(f.dataType)) for f in kind])
+    if isinstance(kind, T.ArrayType):
+        return T.ArrayType(_nullable(kind.elementType))
+    if isinstance(kind, T.MapType):
+        return T.MapType(_nullable(kind.keyType), _nullable(kind.valueType))
+    return kind
+
+
+def schemas(kinds: Iterable[T.DataType], *, last: str = "") -> tuple[T.StructType, pa.Schema]:
+    """The same schema for Spark and Arrow, with columns c0, c1, … and then the string `last`."""
+    fields = [T.StructField(f"c{i}", _nullable(kind)) for i, kind in enumerate(kinds)]
+    fields += [T.StructField(last, T.StringType())] if last else []
+    return T.StructType(fields), pa.schema([(f.name, arrow_type(f.dataType)) for f in fields])

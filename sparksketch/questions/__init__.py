@@ -1,0 +1,1 @@
+"""The public functions that take a source and return an answer."""
