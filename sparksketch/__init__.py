@@ -8,11 +8,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sparksketch.errors import SketchError as SketchError
     from sparksketch.questions.distinct import count_distinct as count_distinct
+    from sparksketch.questions.frequency import frequency as frequency
+    from sparksketch.questions.frequent import heavy_hitters as heavy_hitters
+    from sparksketch.questions.frequent import top_k as top_k
+    from sparksketch.sketches.count_min import CountMin as CountMin
+    from sparksketch.sketches.count_min_top_k import CountMinTopK as CountMinTopK
     from sparksketch.sketches.families import from_bytes as from_bytes
     from sparksketch.sketches.families import merge as merge
     from sparksketch.sketches.hll import HyperLogLog as HyperLogLog
     from sparksketch.sketches.protocol import Batch as Batch
     from sparksketch.sketches.protocol import Sketch as Sketch
+    from sparksketch.sketches.reservoir import Reservoir as Reservoir
+    from sparksketch.sketches.top_k import TopK as TopK
 
 __version__ = "0.1.0"
 
@@ -25,6 +32,13 @@ _HOMES = {
     "from_bytes": "sketches.families",
     "merge": "sketches.families",
     "count_distinct": "questions.distinct",
+    "CountMin": "sketches.count_min",
+    "TopK": "sketches.top_k",
+    "CountMinTopK": "sketches.count_min_top_k",
+    "Reservoir": "sketches.reservoir",
+    "top_k": "questions.frequent",
+    "heavy_hitters": "questions.frequent",
+    "frequency": "questions.frequency",
 }
 __all__ = list(_HOMES)
 

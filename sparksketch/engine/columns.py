@@ -6,6 +6,8 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 from typing import Any, TypeAlias
 
 from pyspark.errors import AnalysisException
@@ -52,6 +54,19 @@ class Term:
             wire = wire.cast("interval month")
         return wire if self.wire_type == self.type else wire.cast(self.type)
 
+    @property
+    def fractional(self) -> bool:
+        return (
+            isinstance(self.type, T.FloatType | T.DoubleType) or getattr(self.type, "scale", 0) > 0
+        )
+
+    def checked_weight(self) -> Column:
+        """For plans that stay in the JVM: the column, or the error that a sketch would raise."""
+        number = self.column.cast("double")
+        complaint = "SketchError: weights must be finite and not negative; found "
+        failure = F.raise_error(F.concat(F.lit(complaint), self.column.cast("string")))
+        return F.when((number < 0) | (number >= float("inf")), failure).otherwise(self.column)
+
     def obstacle(self) -> str | None:
         """Why its values cannot be counted as Spark would count them, with the way round."""
         kind = self.wire_type
@@ -96,6 +111,22 @@ def resolve_weight(frame: DataFrame, weight: ColumnLike | None) -> Term | None:
     if not isinstance(term.type, T.NumericType):
         raise SketchError(f"the weight '{term.name}' is {term.type.simpleString()}, not a number")
     return term
+
+
+def require_portable(terms: list[Term]) -> list[Term]:
+    """For hashes that must match those of other data, where a collation's spellings may differ."""
+    for term in terms:
+        if is_collated(term.type):
+            raise SketchError(
+                f"column '{term.name}' has a collation, so equal values may differ in their bytes; "
+                "pass one spelling, such as collate(lower(…), 'UTF8_BINARY')"
+            )
+    return terms
+
+
+def all_equal(names: Sequence[str]) -> Column:
+    """A join condition: each column equals its twin with a leading underscore, null included."""
+    return reduce(and_, [F.col(n).eqNullSafe(F.col(f"_{n}")) for n in names], F.lit(True))
 
 
 def top_level(field: T.StructField) -> Term:
@@ -170,9 +201,9 @@ def result_names(outputs: Sequence[str | Term]) -> list[str]:
     return names
 
 
-def present(frame: DataFrame, outputs: Sequence[str | Term]) -> DataFrame:
+def present(frame: DataFrame, outputs: Sequence[str | Term], restore: bool = True) -> DataFrame:
     """Give the columns c0, c1, … their public names and types."""
-    if any(isinstance(o, Term) and o.wire_type != o.type for o in outputs):
+    if restore and any(isinstance(o, Term) and o.wire_type != o.type for o in outputs):
         wires = [F.col(name) for name in frame.columns]
         pairs = zip(outputs, wires, strict=True)
         frame = frame.select(*[o.restore(c) if isinstance(o, Term) else c for o, c in pairs])

@@ -19,6 +19,7 @@ from sparksketch.native import from_numpy
 # Before these, Spark's old and new calendars differ: 1582-10-15, and 1900-01-01 for timestamps.
 FIRST_MODERN_DAY = -141_427
 FIRST_MODERN_INSTANT = -2_208_988_800_000_000
+_FARTHEST_INSTANT = 2**58  # 9,000 years from 1970; far past it, INT96 wraps round
 _TEXT = ("string", "binary", "large_string", "large_binary", "string_view", "binary_view")
 
 
@@ -82,6 +83,11 @@ class Rules:
         elif types.is_timestamp(found) and types.is_timestamp(wanted):
             if found.unit in ("ms", "us") and (wanted.tz or not found.tz):
                 micros = array.view(pa.duration(found.unit)).cast(pa.duration("us"))
+                least, greatest = (
+                    end.as_py() or 0 for end in pc.min_max(micros.view(pa.int64())).values()
+                )
+                if max(-least, greatest) > _FARTHEST_INSTANT:
+                    raise Unscannable("a timestamp is so remote that readers may disagree on it")
                 return self._modern(micros.view(pa.int64()), FIRST_MODERN_INSTANT).view(wanted)
         elif found == wanted == pa.date32():
             return self._modern(array.view(pa.int32()), FIRST_MODERN_DAY).view(wanted)

@@ -99,8 +99,8 @@ def plain_errors() -> Iterator[None]:
 
 
 def _explain(text: str) -> str:
-    if ours := re.findall(r"^(?:[\w.]+\.)?(?:SketchError|MissingPackage): (.+)", text, re.M):
-        return str(ours[-1])
+    if ours := re.findall(r"(?:SketchError|MissingPackage): (.+?)(?: SQLSTATE.*)?$", text, re.M):
+        return str(ours[0])
     unreadable = re.search(
         r"(?:read footer for file:?|while reading file:?) (?:\w*FileStatus\{path=)?(\w+:/.*?)"
         r"(?:; isDirectory|\.(?:\s|$)|$)",

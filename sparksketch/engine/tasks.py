@@ -85,7 +85,9 @@ def guarded(
 def as_batch(columns: list[pa.Array], schema: pa.Schema) -> pa.RecordBatch:
     cast = []
     for column, kind in zip(columns, schema.types, strict=True):
-        if column.type != kind:
+        if pa.types.is_null(column.type):
+            column = pa.nulls(len(column), kind)
+        elif column.type != kind:
             # A cast between offset widths looks at the whole buffer, so first drop the rest of it.
             column = pa.concat_arrays([column]).cast(kind)
         cast.append(column)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
 
 _ATOMS = {
     "NullType": pa.null(),
@@ -64,18 +65,24 @@ def arrow_type(kind: T.DataType) -> pa.DataType:
     return _ATOMS[type(kind).__name__]
 
 
-def _nullable(kind: T.DataType) -> T.DataType:
+def spark_type(kind: pa.DataType) -> T.DataType:
+    if pa.types.is_timestamp(kind):
+        return T.TimestampType() if kind.tz else T.TimestampNTZType()
+    return from_arrow_type(kind, prefer_timestamp_ntz=True)
+
+
+def nullable(kind: T.DataType) -> T.DataType:
     if isinstance(kind, T.StructType):
-        return T.StructType([T.StructField(f.name, _nullable(f.dataType)) for f in kind])
+        return T.StructType([T.StructField(f.name, nullable(f.dataType)) for f in kind])
     if isinstance(kind, T.ArrayType):
-        return T.ArrayType(_nullable(kind.elementType))
+        return T.ArrayType(nullable(kind.elementType))
     if isinstance(kind, T.MapType):
-        return T.MapType(_nullable(kind.keyType), _nullable(kind.valueType))
+        return T.MapType(nullable(kind.keyType), nullable(kind.valueType))
     return kind
 
 
 def schemas(kinds: Iterable[T.DataType], *, last: str = "") -> tuple[T.StructType, pa.Schema]:
     """The same schema for Spark and Arrow, with columns c0, c1, … and then the string `last`."""
-    fields = [T.StructField(f"c{i}", _nullable(kind)) for i, kind in enumerate(kinds)]
+    fields = [T.StructField(f"c{i}", nullable(kind)) for i, kind in enumerate(kinds)]
     fields += [T.StructField(last, T.StringType())] if last else []
     return T.StructType(fields), pa.schema([(f.name, arrow_type(f.dataType)) for f in fields])

@@ -96,13 +96,28 @@ def _python_values(chunk: list[Any]) -> Values:
     if isinstance(first, tuple):
         if not first or len(set(map(len, chunk))) > 1:
             raise SketchError("rows must all have the same number of columns, and at least one")
-        columns = [Values(_python_array(list(column))) for column in zip(*chunk, strict=True)]
+        columns = [Values(python_array(list(column))) for column in zip(*chunk, strict=True)]
         names = getattr(first, "__fields__", None) or getattr(first, "_fields", None)
         return Values.of_columns(columns, names)
-    return Values(_python_array(chunk))
+    return Values(python_array(chunk))
 
 
-def _python_array(chunk: list[Any]) -> pa.Array:
+def python_columns(values: Iterable[Any], width: int) -> list[list[Any]]:
+    """Single values, or tuples of `width` values, as lists."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise SketchError(f"expected a list of values, not {values!r}")
+    rows = values.to_pylist() if hasattr(values, "to_pylist") else list(values)
+    if width == 1:
+        return [[row[0] if isinstance(row, tuple) and len(row) == 1 else row for row in rows]]
+    for row in rows:
+        if not isinstance(row, tuple | list) or len(row) != width:
+            raise SketchError(
+                f"with {width} columns each value must be a tuple of {width}: {row!r}"
+            )
+    return [[row[i] for row in rows] for i in range(width)]
+
+
+def python_array(chunk: list[Any]) -> pa.Array:
     sample = next((value for value in chunk if value is not None), None)
     if hasattr(sample, "asDict"):  # a struct inside a Spark Row
         chunk = [None if row is None else row.asDict(recursive=True) for row in chunk]
@@ -160,4 +175,7 @@ def to_python(array: pa.Array) -> list[Any]:
     if kind in (pa.string(), pa.large_string()):
         raw = array.cast(pa.large_binary()).to_pylist()
         return [None if value is None else value.decode(errors="replace") for value in raw]
-    return array.to_pylist()
+    try:
+        return array.to_pylist()
+    except (ValueError, OverflowError, KeyError, pa.ArrowException) as error:
+        raise SketchError(f"a {kind} value has no Python form: {error}") from None

@@ -1,0 +1,91 @@
+"""Values that a user supplies to be matched with columns: items to look up, groups with quotas."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparksketch.engine.columns import Term, resolve, top_level
+from sparksketch.engine.session import collect_arrow, local_frame
+from sparksketch.engine.tasks import as_batch
+from sparksketch.engine.types import arrow_type, schemas, spark_type
+from sparksketch.errors import SketchError
+from sparksketch.hashing.convert import python_array, python_columns
+from sparksketch.sketches.items import hash_family
+
+
+def matched(
+    frame: DataFrame, terms: Sequence[Term], by_name: bool = True
+) -> tuple[DataFrame, list[Term]]:
+    """The frame's columns for these terms, by name or else by position, in types that hash alike."""
+    given = [top_level(field) for field in frame.schema]
+    if by_name and {term.name.lower() for term in terms} <= {
+        column.name.lower() for column in given
+    }:
+        given = resolve(frame, ["`" + term.name.replace("`", "``") + "`" for term in terms])
+    elif len(given) != len(terms):
+        raise SketchError(f"the items need the columns {', '.join(term.name for term in terms)}")
+    columns = [_like(offered, term) for offered, term in zip(given, terms, strict=True)]
+    frame = frame.select(*[column.alias(f"c{i}") for i, column in enumerate(columns)])
+    found = [
+        Term(F.col(field.name), term.name, field.dataType)
+        for field, term in zip(frame.schema, terms, strict=True)
+    ]
+    return frame, found
+
+
+def _like(offered: Term, term: Term) -> Column:
+    source, target = offered.type, term.type
+    if source == target:
+        return offered.column
+    if not offered.obstacle() and offered.wire_type == source and term.wire_type == target:
+        family = hash_family(arrow_type(source))
+        if family == hash_family(arrow_type(target)) and family == "integer or decimal":
+            return offered.column  # a value too wide for the column is simply absent from it
+    column = offered.column
+    if isinstance(source, T.NullType):
+        return column.cast(target)
+    if hasattr(type(column), "try_cast"):
+        cast = column.try_cast(target)
+    else:  # Spark 3.5 has it in SQL only
+        name = offered.name.replace("`", "``")
+        cast = F.expr(f"try_cast(`{name}` AS {target.simpleString()})")
+    fits = cast.isNotNull()
+    if not isinstance(source, T.StringType) and not isinstance(target, T.FloatType | T.StructType):
+        fits &= cast.cast(source) == column
+    complaint = F.concat(
+        F.lit("SketchError: '"),
+        column.cast("string"),
+        F.lit(f"' is not a value of column '{term.name}', which is {target.simpleString()}"),
+    )
+    return F.when(column.isNull() | fits, cast).otherwise(F.raise_error(complaint))
+
+
+def as_columns(spark: SparkSession, values: Iterable[Any], terms: Sequence[Term]) -> list[pa.Array]:
+    """Python values (tuples, for several terms) as Arrow columns. Text is read as Spark casts it."""
+    arrays = []
+    for column, term in zip(python_columns(values, len(terms)), terms, strict=True):
+        if isinstance(term.type, T.TimestampType):  # naive means local time, as in collect()
+            column = [
+                v.astimezone(datetime.UTC) if isinstance(v, datetime.datetime) else v
+                for v in column
+            ]
+        arrays.append(python_array(column) if column else pa.nulls(0))
+    kinds = [
+        term.wire_type if array.null_count == len(array) else spark_type(array.type)
+        for array, term in zip(arrays, terms, strict=True)
+    ]
+    spark_schema, arrow_schema = schemas(kinds)
+    frame = local_frame(spark, as_batch(arrays, arrow_schema), spark_schema)
+    frame, found = matched(frame, terms, by_name=False)
+    table = collect_arrow(frame.select(*[term.wire() for term in found]))
+    wires = [arrow_type(term.wire_type) for term in found]
+    if table is None:
+        return [pa.nulls(0, kind) for kind in wires]
+    return [c.combine_chunks().cast(kind) for c, kind in zip(table.columns, wires, strict=True)]

@@ -1,0 +1,68 @@
+"""How often given items occur, from a Count-Min sketch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import types as T
+
+from sparksketch.engine import lookups
+from sparksketch.engine.columns import (
+    ColumnLike,
+    ColumnsLike,
+    present,
+    require_portable,
+    resolve_some,
+    resolve_weight,
+)
+from sparksketch.engine.request import Request
+from sparksketch.engine.session import plain_errors
+from sparksketch.engine.source import SourceLike
+from sparksketch.engine.tasks import as_batch, ship
+from sparksketch.engine.types import schemas, spark_type
+from sparksketch.sketches.answers import BOUNDED, frequency_rows
+from sparksketch.sketches.count_min import CountMin, CountMinGroups
+
+_AMOUNTS = [T.LongType()] * 3
+
+
+@plain_errors()
+def frequency(
+    source: SourceLike,
+    column: ColumnsLike,
+    items: Iterable[Any] | DataFrame,
+    *,
+    where: str | Column | None = None,
+    weight: ColumnLike | None = None,
+    epsilon: float = 0.001,
+    delta: float = 0.01,
+) -> DataFrame:
+    """Estimate the count, or total weight, of each item: column…, estimate, lower, upper.
+
+    An estimate is never too low, and is too high by more than epsilon × the total with
+    probability at most delta. A DataFrame of items is scored where it lies, with no shuffle.
+    """
+    sketch = CountMin(epsilon, delta)
+    request = Request(source, None, where)
+    terms = require_portable(resolve_some(request.frame, column))
+    request.add(sketch, terms, resolve_weight(request.frame, weight))
+    if not hasattr(items, "sparkSession"):
+        columns = lookups.as_columns(request.source.spark, items, terms)
+        kinds = [*(spark_type(array.type) for array in columns), *_AMOUNTS]
+        return present(request.answer(partial(frequency_rows, columns), kinds), [*terms, *BOUNDED])
+    given: Any = items
+    frame, found = lookups.matched(given, terms)
+    spark_schema, arrow_schema = schemas([*(term.wire_type for term in found), *_AMOUNTS])
+    score = partial(_score, request.totals()[0], arrow_schema)
+    scored = frame.select(*[term.wire() for term in found]).mapInArrow(ship(score), spark_schema)
+    return present(scored, [*found, *BOUNDED])
+
+
+def _score(
+    state: CountMinGroups, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    return (as_batch(frequency_rows(batch.columns, [], [state]), schema) for batch in batches)

@@ -1,0 +1,146 @@
+"""Count-Min with a heap of candidates: a top-k that also answers for any item.
+
+A batch is first counted. Its items that beat the lightest candidate are then offered to the heap,
+all at once, and every candidate is estimated again, as at each merge. There is no guarantee of
+recall: an item can miss the heap of every partition and be first overall. `TopK` has one.
+
+Fields: k, a Count-Min sketch, the candidates' type, the candidates.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparksketch.errors import SketchError, whole_number
+from sparksketch.hashing.convert import to_python
+from sparksketch.hashing.values import Values
+from sparksketch.native import Array, from_numpy
+from sparksketch.sketches import items, records
+from sparksketch.sketches.count_min import CountMin
+from sparksketch.sketches.index import HashIndex
+from sparksketch.sketches.protocol import Batch, Sketch, one_blob, require_alike
+from sparksketch.sketches.records import Family
+from sparksketch.sketches.top_k import Frequent
+from sparksketch.sketches.top_k.groups import Summary
+
+MAX_K = 100_000
+CANDIDATES_PER_RESULT = 8
+
+
+class CountMinTopK(Sketch):
+    """The k items with the highest Count-Min estimates. Weights are whole numbers."""
+
+    def __init__(self, k: int = 10, epsilon: float = 0.001, delta: float = 0.01) -> None:
+        self.k = whole_number("k", k, 1, MAX_K)
+        self.counts = CountMin(epsilon, delta)
+        self._candidates = Values(pa.nulls(0))
+
+    def empty(self) -> Self:
+        sketch = type(self)(self.k)
+        sketch.counts = self.counts.empty()
+        return sketch
+
+    @property
+    def nbytes(self) -> int:
+        return self.counts.nbytes + 2 * self._candidates.array.nbytes
+
+    def absorb(self, batch: Batch) -> None:
+        batch = batch.condensed()
+        values = items.as_items(batch.values)
+        held = self._held_with(values)
+        self.counts.absorb(batch)
+        self._offer(held, values)
+
+    def merge(self, other: Self) -> Self:
+        require_alike(self, other)
+        if other.k != self.k:
+            raise SketchError(
+                f"cannot merge a CountMinTopK with k={other.k} into one with k={self.k}"
+            )
+        held = self._held_with(other._candidates)
+        self.counts.merge(other.counts)
+        self._offer(held, other._candidates)
+        return self
+
+    def _held_with(self, values: Values) -> Values:
+        """The candidates, in a type that also holds these values."""
+        held, offered = self._candidates, items.item_type(values.array.type)
+        kind = items.common_type(held.array.type, offered)
+        if kind != offered:
+            items.take_items(values, np.arange(len(values)), kind)
+        return held if kind == held.array.type else Values(items.as_type(held.array, kind))
+
+    def _bounded(self, hashes: Array) -> tuple[Array, Array, Array]:
+        return self.counts.state.bounded(hashes, np.zeros(len(hashes), np.int32))
+
+    def _offer(self, held: Values, values: Values) -> None:
+        index = HashIndex()
+        old = index.assign(held.hashes)[1]
+        new = index.assign(values.hashes)[1]
+        estimates, room = self._bounded(index.hashes)[0], CANDIDATES_PER_RESULT * self.k
+        best = np.arange(len(estimates))
+        if len(best) > room:
+            best = best[estimates >= np.partition(estimates, -room)[-room]]
+        # Hashes break ties, so that the outcome does not depend on the order of a merge.
+        best = best[np.lexsort((index.hashes[best, 0], -estimates[best]))][:room]
+        stay, enter = best[best < len(old)], best[best >= len(old)]
+        arrivals = items.take_items(values, new[enter - len(old)], held.array.type)
+        joined = pa.concat_arrays([held.take(old[stay]), arrivals])
+        order = np.argsort(index.hashes[np.concatenate([stay, enter]), 0])
+        self._candidates = Values(joined.take(from_numpy(order)))
+
+    def to_bytes(self) -> bytes:
+        found = self._candidates.array
+        fields = [
+            np.array([self.k]),
+            one_blob(self.counts.to_bytes()),
+            one_blob(items.type_to_text(found.type).encode()),
+            records.encode_runs(np.array([0, len(found)]), found),
+        ]
+        return records.write(Family.CountMinTopK, fields)[0].as_py()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        ks, counts, kind, body = records.read(Family.CountMinTopK, one_blob(data), "ibbb")
+        sketch = cls(int(ks[0]))
+        sketch.counts = CountMin.from_bytes(counts[0].as_py())
+        sketch._candidates = Values(
+            records.decode_runs(body, items.type_from_text(kind[0].as_py()))[1]
+        )
+        records.require(len(sketch._candidates.hashes) <= CANDIDATES_PER_RESULT * sketch.k)
+        return sketch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_bytes, (self.to_bytes(),)
+
+    def estimate(self, item: Any) -> Any:
+        """As `CountMin.estimate`."""
+        return self.counts.estimate(item)
+
+    def bounds(self, item: Any) -> tuple[Any, Any]:
+        """As `CountMin.bounds`."""
+        return self.counts.bounds(item)
+
+    def ranked(self, k: int | None = None) -> tuple[pa.Array, Array, Array, Array]:
+        """`top` as columns: items, estimates, lower and upper bounds."""
+        k = whole_number("k", self.k if k is None else k, 1, CANDIDATES_PER_RESULT * self.k)
+        found = self._candidates.array
+        estimates, lower, upper = self._bounded(self._candidates.hashes)
+        zero = np.zeros(1, np.int64)
+        summary = Summary(np.zeros(len(found), np.int32), found, estimates, estimates, zero, zero)
+        best = summary.top(k)[0]
+        return found.take(from_numpy(best)), estimates[best], lower[best], upper[best]
+
+    def top(self, k: int | None = None) -> list[Frequent]:
+        """The best k, largest first. An estimate never understates; none is `guaranteed`."""
+        found, *amounts = self.ranked(k)
+        rows = zip(to_python(found), *(np.asarray(a).tolist() for a in amounts), strict=True)
+        return [
+            Frequent(item, estimate, lower, upper, False) for item, estimate, lower, upper in rows
+        ]
+
+    def __repr__(self) -> str:
+        return f"<CountMinTopK k={self.k} total={self.counts.total}>"

@@ -1,0 +1,165 @@
+"""A fixed-size sample of a stream of unknown length.
+
+Fields: n, seed (-1 for none), the stream's state, rows seen, the lowest key dropped, the keys
+(float64, ascending), and the rows in that order as an Arrow IPC stream.
+"""
+
+from __future__ import annotations
+
+import secrets
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sparksketch.errors import SketchError, whole_number
+from sparksketch.hashing.convert import to_python
+from sparksketch.hashing.murmur import GOLDEN
+from sparksketch.native import Array, binary_array, from_numpy, offsets_of
+from sparksketch.sketches import items, records
+from sparksketch.sketches.grouped import new_totals, repeated
+from sparksketch.sketches.protocol import Batch, SingleGroup, one_blob, task_number
+from sparksketch.sketches.records import Family
+from sparksketch.sketches.reservoir.priorities import LowestKeys, seed_word
+from sparksketch.sketches.reservoir.rows import read_rows, write_rows
+
+MAX_SIZE = 10_000_000
+MAX_SEED = 2**63 - 1
+LAYOUT = "iiiifbb"
+
+
+class ReservoirGroups(LowestKeys):
+    """The lowest keys, with their rows."""
+
+    def __init__(self, n: int, seed: int | None) -> None:
+        super().__init__(n, seed)
+        self.stream = seed_word(secrets.randbits(63) if seed is None else seed, task_number())
+        self.kind = pa.null()
+        self._rows: list[pa.Array] = []
+        self._row_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + 3 * self._row_bytes
+
+    def absorb(self, batch: Batch, groups: Array | None) -> None:
+        offered = items.stored_type(batch.values.array.type)
+        kind = items.common_type(self.kind, offered)
+        if kind != offered:
+            items.as_type(batch.values.take(np.arange(len(batch))), kind)
+        if batch.origin and self.seed is not None:
+            tokens, stream = batch.origin.tokens(len(batch)), self.stream
+        elif self.seed is None:
+            tokens = np.arange(1, len(batch) + 1, dtype=np.uint64) * GOLDEN + np.uint64(self.stream)
+            stream = (self.stream + len(batch) * int(GOLDEN)) % 2**64
+        else:
+            # A seed cannot tell two days apart, so the values steer the stream: two streams
+            # share their draws only for as long as they have had the same values.
+            tokens = np.cumsum(batch.values.hashes[:, 0] + GOLDEN) + np.uint64(self.stream)
+            stream = int(tokens[-1]) if len(tokens) else self.stream
+        self._widen(kind)
+        self.stream = stream
+        rows, owners, keys = self._draw(batch, groups, tokens, seed_word(self.seed or 0))
+        if len(rows):
+            self._hold(items.as_type(batch.values.take(rows), kind))
+            self._offer(owners, keys)
+
+    def absorb_bytes(self, sketches: pa.Array, groups: Array) -> None:
+        sizes, _, _, counts, limits, listed, bodies = records.read(
+            Family.Reservoir, sketches, LAYOUT
+        )
+        for odd in sizes[sizes != self.n][:1]:
+            raise SketchError(f"cannot merge a Reservoir with n={odd} into one with n={self.n}")
+        starts, keys = records.numbers(listed, np.float64)
+        records.require(np.diff(starts) == np.minimum(counts, self.n))
+        records.require(np.isfinite(keys).all() and (limits > -np.inf).all())
+        parts = [read_rows(body) for body in bodies.to_pylist()]
+        records.require(np.diff(starts) == [len(part) for part in parts])
+        kind = reduce(items.common_type, (part.type for part in parts), self.kind)
+        parts = [items.as_type(part, kind) for part in parts]
+        totals = new_totals(self.counts, groups, counts.copy(), 0)
+        self._widen(kind)
+        self.counts = totals
+        np.minimum.at(self.limits, groups, limits)
+        for part in parts:
+            self._hold(part)
+        self._offer(repeated(groups, starts), keys)
+
+    def sample(self) -> tuple[Array, Array, pa.Array]:
+        """Where each group starts, and the keys and rows by group and then key."""
+        groups, keys = self.settle()
+        order = np.lexsort((keys, groups))
+        starts = offsets_of(np.bincount(groups, minlength=self.size))
+        return starts, keys[order], self._all_rows().take(from_numpy(order))
+
+    def to_bytes(self) -> pa.Array:
+        starts, keys, rows = self.sample()
+        bodies = [write_rows(rows[starts[i] : starts[i + 1]]) for i in range(self.size)]
+        fields = [
+            np.full(self.size, self.n),
+            np.full(self.size, -1 if self.seed is None else self.seed),
+            np.full(self.size, self.stream, np.uint64).view(np.int64),
+            self.counts[: self.size],
+            self.limits[: self.size],
+            binary_array(starts, keys),
+            pa.array(bodies, pa.large_binary()),
+        ]
+        return records.write(Family.Reservoir, fields)
+
+    def _widen(self, kind: pa.DataType) -> None:
+        if kind != self.kind:
+            self._rows, self.kind = [items.as_type(self._all_rows(), kind)], kind
+
+    def _hold(self, rows: pa.Array) -> None:
+        self._rows.append(rows)
+        self._row_bytes += rows.nbytes
+
+    def _all_rows(self) -> pa.Array:
+        return pa.concat_arrays([pa.nulls(0, self.kind), *self._rows])
+
+    def _dropped(self, kept: Array) -> None:
+        self._rows = [self._all_rows().filter(from_numpy(kept))]
+        self._row_bytes = self._rows[0].nbytes
+
+
+class Reservoir(SingleGroup[ReservoirGroups]):
+    """A fair sample of min(n, N) values or rows, whenever it is stopped and however it is merged.
+
+    With weights it samples without replacement, each draw in proportion to weight; null and zero
+    weights are never drawn. With no seed, every copy made by `empty` or `fold` draws afresh.
+    """
+
+    def __init__(self, n: int = 1000, seed: int | None = None) -> None:
+        self.n = whole_number("n", n, 1, MAX_SIZE)
+        self.seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
+        self._start()
+
+    def empty(self) -> Self:
+        return type(self)(self.n, self.seed)
+
+    def groups(self) -> ReservoirGroups:
+        return ReservoirGroups(self.n, self.seed)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        sizes, seeds, streams, *_ = records.read(Family.Reservoir, one_blob(data), LAYOUT)
+        sketch = cls(int(sizes[0]), None if seeds[0] == -1 else int(seeds[0]))
+        sketch.state.stream = int(streams.view(np.uint64)[0])
+        return sketch._load(data)
+
+    @property
+    def count(self) -> int:
+        """How many rows could have been drawn."""
+        return int(self.state.counts[0])
+
+    def to_arrow(self) -> pa.Array:
+        """The sample in the order drawn, so that any prefix is a fair sample too."""
+        return self.state.sample()[2]
+
+    def items(self) -> list[Any]:
+        """As `to_arrow`. Rows with named columns are dicts, and other rows are tuples."""
+        return to_python(self.to_arrow())
+
+    def __repr__(self) -> str:
+        return f"<Reservoir n={self.n} count={self.count}>"

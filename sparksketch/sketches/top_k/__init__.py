@@ -1,0 +1,70 @@
+"""The most frequent items, with bounds that always hold."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sparksketch.errors import whole_number
+from sparksketch.hashing.convert import to_python
+from sparksketch.native import from_numpy
+from sparksketch.sketches import records
+from sparksketch.sketches.protocol import SingleGroup, one_blob
+from sparksketch.sketches.top_k.groups import LAYOUT, MAX_CAPACITY, TopKGroups
+
+
+class Frequent(NamedTuple):
+    item: Any
+    estimate: Any
+    lower: Any
+    upper: Any
+    guaranteed: bool  # no item left out can have a higher count
+
+
+class TopK(SingleGroup[TopKGroups]):
+    """Space-Saving / Misra-Gries. Null is an item, and weights may be fractional.
+
+    It tracks `capacity` items (by default 32 × k, and at least 1,024). Under any merge order each
+    true count lies within its bounds, and no item above total / capacity is lost.
+    """
+
+    def __init__(self, k: int = 10, capacity: int | None = None) -> None:
+        self.k = whole_number("k", k, 1, MAX_CAPACITY)
+        if capacity is None:
+            capacity = min(max(1024, 32 * self.k), MAX_CAPACITY)
+        self.capacity = whole_number("capacity", capacity, self.k, MAX_CAPACITY)
+        self._start()
+
+    def empty(self) -> Self:
+        return type(self)(self.k, self.capacity)
+
+    def groups(self) -> TopKGroups:
+        return TopKGroups(self.k, self.capacity)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        ks, capacities, *_ = records.read(records.Family.TopK, one_blob(data), LAYOUT)
+        return cls(int(ks[0]), int(capacities[0]))._load(data)
+
+    @property
+    def total(self) -> float:
+        return self.state.summary().totals[0].item()
+
+    @property
+    def error(self) -> float:
+        """The most that an untracked item can have."""
+        return self.state.summary().untracked()[0].item()
+
+    def top(self, k: int | None = None) -> list[Frequent]:
+        """The best k, largest first and equal ones by item. An estimate never overstates."""
+        summary = self.state.summary()
+        entries, _, sure = summary.top(
+            whole_number("k", self.k if k is None else k, 1, self.capacity)
+        )
+        amounts = [np.take(a, entries).tolist() for a in (summary.seen, *summary.bounds())]
+        found = to_python(summary.items.take(from_numpy(entries)))
+        return list(map(Frequent, found, *amounts, sure.tolist()))
+
+    def __repr__(self) -> str:
+        return f"<TopK k={self.k} capacity={self.capacity} total={self.total}>"
