@@ -6,6 +6,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sparksketch import functions as functions
+    from sparksketch.functions import register as register
+    from sparksketch.questions.profile import profile as profile
+    from sparksketch.questions.aggregate import aggregate_by as aggregate_by
+    from sparksketch.questions.aggregate import aggregate as aggregate
+    from sparksketch.questions.sample import sample as sample
     from sparksketch.errors import SketchError as SketchError
     from sparksketch.questions.distinct import count_distinct as count_distinct
     from sparksketch.questions.frequency import frequency as frequency
@@ -39,11 +45,18 @@ _HOMES = {
     "top_k": "questions.frequent",
     "heavy_hitters": "questions.frequent",
     "frequency": "questions.frequency",
+    "sample": "questions.sample",
+    "aggregate": "questions.aggregate",
+    "aggregate_by": "questions.aggregate",
+    "profile": "questions.profile",
+    "register": "functions",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "functions":
+        return import_module("sparksketch.functions")
     if name not in _HOMES:
         raise AttributeError(f"module 'sparksketch' has no attribute {name!r}")
     return getattr(import_module(f"sparksketch.{_HOMES[name]}"), name)

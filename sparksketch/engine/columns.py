@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
@@ -91,17 +91,23 @@ def listed(columns: Any) -> list[Any]:
 
 def resolve(frame: DataFrame, columns: ColumnsLike | None, *, counted: bool = True) -> list[Term]:
     terms = [_term(frame, column) for column in listed(columns)]
-    for term in terms if counted else ():
-        if obstacle := term.obstacle():
+    return _supported(terms, Term.obstacle) if counted else terms
+
+
+def resolve_some(frame: DataFrame, columns: ColumnsLike | None, counted: bool = True) -> list[Term]:
+    """At least one column, to feed a sketch."""
+    terms = resolve(frame, columns, counted=counted)
+    if not terms:
+        raise SketchError("column must name at least one column")
+    return _supported(terms, lambda t: None if has_arrow_form(t.wire_type) else t.obstacle())
+
+
+def _supported(terms: list[Term], obstacle_of: Callable[[Term], str | None]) -> list[Term]:
+    for term in terms:
+        if obstacle := obstacle_of(term):
             kind = term.type.simpleString()
             raise SketchError(f"column '{term.name}' has the unsupported type {kind}: {obstacle}")
     return terms
-
-
-def resolve_some(frame: DataFrame, columns: ColumnsLike | None, role: str = "column") -> list[Term]:
-    if terms := resolve(frame, columns):
-        return terms
-    raise SketchError(f"{role} must name at least one column")
 
 
 def resolve_weight(frame: DataFrame, weight: ColumnLike | None) -> Term | None:

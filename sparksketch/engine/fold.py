@@ -89,10 +89,8 @@ class Table:
         for feed, state in zip(self.job.feeds, self.states, strict=True):
             key = feed.columns, feed.names
             if key not in inputs:
-                parts = [columns[i] for i in feed.columns]
-                inputs[key] = (
-                    Values.of_columns(parts, feed.names) if feed.names else together(parts)
-                )
+                parts = [columns[i] for i in feed.columns] or [Values(pa.nulls(chunk.rows))]
+                inputs[key] = Values.of_columns(parts, feed.names) if feed.names else together(parts)
             if feed.weight is not None and feed.weight not in weights:
                 weights[feed.weight] = to_weights(columns[feed.weight].array)
             state.absorb(Batch(inputs[key], weights[feed.weight], chunk.origin), groups)
@@ -128,21 +126,30 @@ def on_task_numbers(
 
 def partials(job: Job, chunks: Iterator[Chunk]) -> Iterator[Columns]:
     """Rows of (key hash, order, keys…, sketches…). A group may come more than once."""
-    order = task_number() << 32
+    return as_rows(_tables(job, chunks))
 
-    def rows(table: Table) -> Columns:
-        hashes = table.index.hashes[:, 1].view(np.int64) if job.keys else np.zeros(1, np.int64)
-        orders = np.full(len(hashes), order)
-        return [from_numpy(hashes), from_numpy(orders), *table.keys(), *table.sketches()]
 
+def _tables(job: Job, chunks: Iterator[Chunk]) -> Iterator[Table]:
     table = Table(job)
     for chunk in job.prepare(chunks):
         table.absorb(chunk)
         if job.keys and table.full:
-            yield rows(table)
-            table, order = Table(job), order + 1
-    if table.index.size or not job.keys:
-        yield rows(table)
+            yield table
+            table = Table(job)
+    yield table
+
+
+def as_rows(tables: Iterable[Table]) -> Iterator[Columns]:
+    order = task_number() << 32
+    for table in tables:
+        if table.states[0].size:
+            grouped = bool(table.job.keys)
+            hashes = table.index.hashes[:, 1].view(np.int64) if grouped else np.zeros(1, np.int64)
+            orders = np.full(len(hashes), order := order + 1)
+            rows = [from_numpy(hashes), from_numpy(orders), *table.keys(), *table.sketches()]
+            table.states.clear()  # free them before the next table grows
+            yield rows
+            del rows
 
 
 def merge_sorted(job: Job, finish: Finish, batches: Iterable[pa.RecordBatch]) -> Iterator[Columns]:

@@ -21,7 +21,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparksketch.engine.expressions import INSTANT, Call, Expression, Field, Literal, all_of
-from sparksketch.engine.scan import File
+from sparksketch.engine.scan import File, Plan
 from sparksketch.engine.tasks import Unscannable
 from sparksketch.engine.types import arrow_type, has_arrow_form
 from sparksketch.engine.zones import DAY, HOUR, LAST_YEAR, MINUTE, Zone
@@ -53,13 +53,6 @@ _COMPARISONS = {
     "GreaterThanOrEqual": ">=",
 }
 _UNITS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "dd": DAY}
-
-
-class Plan(NamedTuple):
-    stored: dict[str, pa.DataType]
-    outputs: list[Expression]
-    condition: Expression | None
-    files: list[File]
 
 
 def exists(spark: SparkSession, pattern: str) -> bool:
@@ -175,10 +168,10 @@ class _PlanReader:
             constants = {name: _array([row.get(i, java)], kind)[0] for i, name, java, kind in used}
             listing = folder.files().mkString("\0")  # one round trip, however many files
             for line in listing.split("\0") if listing else ():
-                match = re.search(r"\{path=(.*); isDirectory=false; length=(\d+);", line, re.S)
+                match = re.search(r"\{path=(.*); isDirectory=false; length=(\d+);.* modification_time=(\d+)", line, re.S)
                 if not match:
                     raise Unscannable("Spark's list of files is not as expected")
-                files.append(File(match[1], int(match[2]), constants))
+                files.append(File(match[1], int(match[2]), int(match[3]), constants))
         return files
 
     def _translate(self, expression: Any, depth: int = 0) -> Expression:
@@ -208,8 +201,9 @@ class _PlanReader:
             return Call("member", (inner(expression.child()),), (expression.ordinal(),))
         if name == "Cast":
             return self._cast(expression, inner(expression.child()))
-        if name == "TruncTimestamp" and isinstance(unit := inner(expression.format()), Literal):
-            if length := _UNITS.get(str(unit.value).lower()):
+        if name == "TruncTimestamp":
+            unit = inner(expression.format())
+            if isinstance(unit, Literal) and (length := _UNITS.get(str(unit.value).lower())):
                 options = self._zone(expression), length
                 return Call("truncate", (inner(expression.timestamp()),), options)
         raise Unscannable(f"it has an expression that the scan cannot compute: {name}")

@@ -21,7 +21,7 @@ from sparksketch.engine.tasks import Unscannable
 from sparksketch.errors import SketchError
 from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
-from sparksketch.native import from_numpy, true_mask
+from sparksketch.native import Array, from_numpy, true_mask
 from sparksketch.sketches.protocol import Origin
 from sparksketch.storage import split_uri
 
@@ -170,20 +170,26 @@ class ParquetPiece:
             if rows:
                 yield Chunk([Values(evaluate(o, columns, rows)) for o in outputs], rows, origin)
 
-    def take(self, group: int, rows: np.ndarray, outputs: Sequence[Expression]) -> Iterator[Chunk]:
-        """The outputs for these rows of the file, which are sorted and all in this row group."""
-        rows = rows - self._starts[group]
+    def take(
+        self, group: int, picks: Iterator[tuple[Array, Array]], outputs: Sequence[Expression]
+    ) -> Iterator[tuple[list[pa.Array], Array]]:
+        """The outputs for some rows of a row group; nothing is decoded past the last of them.
+
+        `picks` gives their ascending positions in the file, and a number to pass on with each.
+        """
         needed = {name for output in outputs for name in fields_of(output)}
-        start = 0
-        for columns, count in self._batches(group, needed):
-            low, high = np.searchsorted(rows, [start, start + count])
-            if high > low:
-                picks = from_numpy(rows[low:high] - start)
-                columns = {name: _decoded(array.take(picks)) for name, array in columns.items()}
-                yield Chunk([Values(evaluate(o, columns, len(picks))) for o in outputs], len(picks))
-            if high == len(rows):
-                return
-            start += count
+        batches = self._batches(group, needed)
+        start = end = self._starts[group]
+        for rows, numbers in picks:
+            while len(rows):
+                while rows[0] >= end:
+                    columns, count = next(batches)
+                    start, end = end, end + count
+                here = int(np.searchsorted(rows, end))
+                chosen = from_numpy(rows[:here] - start)
+                taken = {name: _decoded(array.take(chosen)) for name, array in columns.items()}
+                yield [evaluate(output, taken, here) for output in outputs], numbers[:here]
+                rows, numbers = rows[here:], numbers[here:]
 
     def _batches(self, index: int, names: set[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
         group = self.metadata.row_group(index)

@@ -44,10 +44,14 @@ class Request:
                 self.terms.append(term)
         return tuple(self._places[term.path or id(term.column)] for term in terms)
 
-    def add(self, sketch: Sketch, columns: Sequence[Term], weight: Term | None = None) -> None:
-        places = self.place(columns)
+    def add(
+        self, sketch: Sketch, terms: Sequence[Term], weight: Term | None = None, as_rows: bool = False
+    ) -> None:
+        """With `as_rows` the sketch gets rows with named columns, even of one column."""
+        names = tuple(term.name for term in terms) if as_rows else None
+        places = self.place(terms)
         weight_place = self.place([weight])[0] if weight else None
-        self.feeds.append(Feed(sketch.groups, places, None, weight_place, sketch.sql_aggregate))
+        self.feeds.append(Feed(sketch.groups, places, names, weight_place, sketch.sql_aggregate))
 
     def run(self, action: Callable[[Rows], R]) -> R:
         return on_best_route(self.source, self.terms, self.where, action)

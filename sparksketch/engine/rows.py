@@ -14,10 +14,10 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparksketch.engine import fold, jvm
+from sparksketch.engine import fold, jvm, listing
 from sparksketch.engine.columns import Term
 from sparksketch.engine.scan import File, Recipe, Scan
-from sparksketch.engine.session import is_classic, is_on, materialize
+from sparksketch.engine.session import is_classic, is_on, materialize, parallelism
 from sparksketch.engine.source import Source
 from sparksketch.engine.tasks import PROBLEM, Unscannable, guarded, raise_problem, ship
 from sparksketch.engine.types import schemas
@@ -45,6 +45,12 @@ class Rows:
     @property
     def spark(self) -> SparkSession:
         return self.frame.sparkSession
+
+    def select(self, places: Sequence[int]) -> Rows:
+        """Only these columns, numbered afresh."""
+        frame = self.frame.selectExpr(*[f"c{old} AS c{new}" for new, old in enumerate(places)])
+        scan = self.scan and self.scan.with_outputs([self.scan.recipe.outputs[i] for i in places])
+        return Rows(frame, [self.terms[i] for i in places], scan)
 
     def map(self, work: Callable[..., Any], kinds: Sequence[T.DataType]) -> DataFrame:
         """Run `work(chunks)` in each task. It yields columns of these types; PROBLEM is added."""
@@ -103,9 +109,8 @@ def on_best_route(
 
 def _plan(source: Source, rows: Rows, where: str | Column | None) -> Scan:
     spark = source.spark
-    if not is_classic(spark):
-        raise Unscannable("Spark Connect does not show its plans")
-    plan = jvm.read_plan(rows.frame)
+    classic = is_classic(spark)
+    plan = jvm.read_plan(rows.frame) if classic else listing.plan_paths(source, rows.terms, where)
     for key in _BLOCKING_SETTINGS:
         if is_on(spark, key):
             raise Unscannable(f"{key} is on")
@@ -121,7 +126,7 @@ def _plan(source: Source, rows: Rows, where: str | Column | None) -> Scan:
         filesystems=dict(_filesystems(spark, files)),
     )
     least = int(spark.conf.get("spark.sql.files.minPartitionNum", None) or 1)
-    return Scan(recipe, files, spark.sparkContext.defaultParallelism, least)
+    return Scan(recipe, files, parallelism(spark), least)
 
 
 def _filesystems(spark: SparkSession, files: Sequence[File]) -> Iterator[tuple[str, Any]]:
@@ -130,6 +135,8 @@ def _filesystems(spark: SparkSession, files: Sequence[File]) -> Iterator[tuple[s
         if root == LOCAL:
             yield root, open_filesystem(root, {}.get)
             continue
+        if not is_classic(spark):
+            raise Unscannable(f"Spark Connect does not show the settings that reach {root}")
         settings = jvm.hadoop_settings(spark)
         try:
             probe = open_filesystem(root, settings, patient=False)

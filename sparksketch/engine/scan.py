@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,7 +21,15 @@ LARGEST_TASK = 1 << 30  # a task has a fixed cost, so we cut far less finely tha
 class File(NamedTuple):
     uri: str  # as Hadoop prints it: not escaped
     size: int
+    modified: int  # milliseconds since 1970
     constants: Mapping[str, pa.Scalar]  # partition values
+
+
+class Plan(NamedTuple):
+    stored: dict[str, pa.DataType]
+    outputs: list[Expression]
+    condition: Expression | None
+    files: list[File]
 
 
 class Piece(NamedTuple):
@@ -52,6 +60,9 @@ class Scan:
     files: Sequence[File]
     parallelism: int
     least_tasks: int = 1
+
+    def with_outputs(self, outputs: Sequence[Expression]) -> Scan:
+        return replace(self, recipe=replace(self.recipe, outputs=outputs))
 
     def tasks(self) -> list[list[Piece]]:
         """Equal shares of bytes: a large file is cut, and small ones are packed together."""

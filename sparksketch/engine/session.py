@@ -48,6 +48,13 @@ def is_classic(spark: SparkSession) -> bool:
     return not type(spark).__module__.startswith("pyspark.sql.connect")
 
 
+def parallelism(spark: SparkSession) -> int:
+    """How many tasks run at once."""
+    if is_classic(spark):
+        return spark.sparkContext.defaultParallelism
+    return int(spark.range(1 << 14).selectExpr("max(spark_partition_id()) + 1").collect()[0][0])
+
+
 def is_on(spark: SparkSession, key: str) -> bool:
     return str(spark.conf.get(key, "false")).lower() == "true"
 

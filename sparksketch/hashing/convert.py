@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, pairwise
+from sparksketch.hashing.arrays import is_list, list_parts
 from typing import Any
 
 import numpy as np
@@ -179,3 +182,26 @@ def to_python(array: pa.Array) -> list[Any]:
         return array.to_pylist()
     except (ValueError, OverflowError, KeyError, pa.ArrowException) as error:
         raise SketchError(f"a {kind} value has no Python form: {error}") from None
+
+
+def to_text(array: pa.Array) -> list[str | None]:
+    """Values for people to read: bytes in hexadecimal, instants in UTC, nested values as JSON."""
+    kind = array.type
+    if types.is_temporal(kind) and not types.is_duration(kind):
+        texts = array.cast(pa.string()).to_pylist()
+        return [text and re.sub(r"\.0+(?=Z?$)", "", text) for text in texts]
+    if types.is_floating(kind) or types.is_boolean(kind):
+        return array.cast(pa.string()).to_pylist()
+    if types.is_struct(kind):
+        names = [field.name for field in kind]
+        rows = zip(*map(to_text, array.flatten()), strict=True)
+        parts: Iterable[Any] = (dict(zip(names, row, strict=True)) for row in rows)
+    elif is_list(kind):
+        starts, elements = list_parts(array)
+        texts = to_text(elements)
+        parts = (texts[start:end] for start, end in pairwise(starts))
+    else:
+        values = to_python(array)
+        return [v if v is None else v.hex() if isinstance(v, bytes) else str(v) for v in values]
+    pairs = zip(parts, valid_mask(array), strict=True)
+    return [json.dumps(part, ensure_ascii=False) if valid else None for part, valid in pairs]

@@ -23,7 +23,7 @@ from sparksketch.sketches.count_min import CountMin
 from sparksketch.sketches.index import HashIndex
 from sparksketch.sketches.protocol import Batch, Sketch, one_blob, require_alike
 from sparksketch.sketches.records import Family
-from sparksketch.sketches.top_k import Frequent
+from sparksketch.sketches.top_k import Frequent, Ranking
 from sparksketch.sketches.top_k.groups import Summary
 
 MAX_K = 100_000
@@ -124,23 +124,20 @@ class CountMinTopK(Sketch):
         """As `CountMin.bounds`."""
         return self.counts.bounds(item)
 
-    def ranked(self, k: int | None = None) -> tuple[pa.Array, Array, Array, Array]:
-        """`top` as columns: items, estimates, lower and upper bounds."""
+    def ranked(self, k: int | None = None) -> Ranking:
+        """`top` as columns."""
         k = whole_number("k", self.k if k is None else k, 1, CANDIDATES_PER_RESULT * self.k)
         found = self._candidates.array
         estimates, lower, upper = self._bounded(self._candidates.hashes)
         zero = np.zeros(1, np.int64)
         summary = Summary(np.zeros(len(found), np.int32), found, estimates, estimates, zero, zero)
         best = summary.top(k)[0]
-        return found.take(from_numpy(best)), estimates[best], lower[best], upper[best]
+        amounts = estimates[best], lower[best], upper[best]
+        return Ranking(found.take(from_numpy(best)), *amounts, np.zeros(len(best), bool))
 
     def top(self, k: int | None = None) -> list[Frequent]:
         """The best k, largest first. An estimate never understates; none is `guaranteed`."""
-        found, *amounts = self.ranked(k)
-        rows = zip(to_python(found), *(np.asarray(a).tolist() for a in amounts), strict=True)
-        return [
-            Frequent(item, estimate, lower, upper, False) for item, estimate, lower, upper in rows
-        ]
+        return self.ranked(k).rows()
 
     def __repr__(self) -> str:
         return f"<CountMinTopK k={self.k} total={self.counts.total}>"

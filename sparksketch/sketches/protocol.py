@@ -34,6 +34,9 @@ class Origin:
         first = (self.file + self.start * int(GOLDEN)) % 2**64
         return rows.view(np.uint64) * GOLDEN + np.uint64(first)
 
+    def positions(self, rows: Array) -> Array:
+        return self.start + (rows if self.rows is None else self.rows[rows])
+
     def select(self, rows: Array) -> Origin:
         return Origin(self.file, self.start, rows if self.rows is None else self.rows[rows])
 
@@ -90,6 +93,7 @@ class Sketch(ABC):
     """A mergeable summary. A subclass supplies the five abstract methods."""
 
     weighted: ClassVar[bool] = True
+    compares: ClassVar[bool] = True  # whether values need equality, which maps lack
 
     @abstractmethod
     def empty(self) -> Self:

@@ -10,13 +10,11 @@ from __future__ import annotations
 
 from typing import Self
 
-import numpy as np
-import pyarrow as pa
-
 from sparksketch.errors import whole_number
 from sparksketch.sketches.hll.format import MAX_PRECISION, MIN_PRECISION
 from sparksketch.sketches.hll.groups import HllGroups
-from sparksketch.sketches.protocol import SingleGroup
+from sparksketch.sketches.protocol import SingleGroup, require_alike
+from sparksketch.sketches.hll.overlap import Estimate, overlap
 
 
 class HyperLogLog(SingleGroup[HllGroups]):
@@ -57,6 +55,23 @@ class HyperLogLog(SingleGroup[HllGroups]):
         """A range that holds the true count with this probability."""
         lower, upper = self.state.estimates().bounds(confidence)
         return int(lower[0]), int(upper[0])
+
+    def intersection(self, other: HyperLogLog, confidence: float = 0.95) -> Estimate:
+        """How many values both hold. The error is a share of the union, so mind the bounds."""
+        return self._overlap("intersection", other, confidence)
+
+    def difference(self, other: HyperLogLog, confidence: float = 0.95) -> Estimate:
+        """How many values this one holds and the other does not."""
+        return self._overlap("difference", other, confidence)
+
+    def jaccard(self, other: HyperLogLog, confidence: float = 0.95) -> Estimate:
+        """The intersection as a share of the union; 0 if both are empty."""
+        return self._overlap("jaccard", other, confidence)
+
+    def _overlap(self, measure: str, other: HyperLogLog, confidence: float) -> Estimate:
+        require_alike(self, other)
+        found = overlap(self.state.to_bytes(), other.state.to_bytes(), confidence)
+        return Estimate(*(column[0].item() for column in getattr(found, measure)))
 
     def __repr__(self) -> str:
         return f"<HyperLogLog precision={self.precision} estimate={self.estimate():.0f}>"

@@ -169,9 +169,13 @@ class HllGroups(Groups):
         self._append(_update(hashes, groups, self._rows, self._registers, self._log, self._logged))
 
     def absorb_bytes(self, sketches: pa.Array, groups: Array) -> None:
+        self.load(sketches, groups, lowering=True)
+
+    def load(self, sketches: pa.Array, groups: Array, lowering: bool = False) -> None:
+        """Merge sketches in. Without `lowering`, a sparse one's lower precision is ignored."""
         sketches = sketches.cast(pa.large_binary())
         precisions, coupons = survey(sketches)
-        self._lower(int(precisions.min(initial=self.precision)))
+        self._lower(int(precisions[lowering | (coupons < 0)].min(initial=self.precision)))
         self._make_dense(groups[coupons < 0])
         self._log = grown(self._log, self._logged + int(coupons[self._rows[groups] < 0].sum()))
         state = self._rows, self._registers, self._log, self._logged

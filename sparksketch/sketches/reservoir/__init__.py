@@ -130,6 +130,8 @@ class Reservoir(SingleGroup[ReservoirGroups]):
     weights are never drawn. With no seed, every copy made by `empty` or `fold` draws afresh.
     """
 
+    compares = False
+
     def __init__(self, n: int = 1000, seed: int | None = None) -> None:
         self.n = whole_number("n", n, 1, MAX_SIZE)
         self.seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Self
 
-import numpy as np
+import pyarrow as pa
 
 from sparksketch.errors import whole_number
 from sparksketch.hashing.convert import to_python
-from sparksketch.native import from_numpy
+from sparksketch.native import Array, from_numpy
 from sparksketch.sketches import records
 from sparksketch.sketches.protocol import SingleGroup, one_blob
 from sparksketch.sketches.top_k.groups import LAYOUT, MAX_CAPACITY, TopKGroups
@@ -20,6 +20,17 @@ class Frequent(NamedTuple):
     lower: Any
     upper: Any
     guaranteed: bool  # no item left out can have a higher count
+
+
+class Ranking(NamedTuple):
+    items: pa.Array
+    estimates: Array
+    lower: Array
+    upper: Array
+    guaranteed: Array
+
+    def rows(self) -> list[Frequent]:
+        return list(map(Frequent, to_python(self.items), *(part.tolist() for part in self[1:])))
 
 
 class TopK(SingleGroup[TopKGroups]):
@@ -56,15 +67,18 @@ class TopK(SingleGroup[TopKGroups]):
         """The most that an untracked item can have."""
         return self.state.summary().untracked()[0].item()
 
+    def ranked(self, k: int | None = None) -> Ranking:
+        """`top` as columns."""
+        k = whole_number("k", self.k if k is None else k, 1, self.capacity)
+        summary = self.state.summary()
+        best, _, sure = summary.top(k)
+        lower, upper = summary.bounds()
+        found = summary.items.take(from_numpy(best))
+        return Ranking(found, summary.seen[best], lower[best], upper[best], sure)
+
     def top(self, k: int | None = None) -> list[Frequent]:
         """The best k, largest first and equal ones by item. An estimate never overstates."""
-        summary = self.state.summary()
-        entries, _, sure = summary.top(
-            whole_number("k", self.k if k is None else k, 1, self.capacity)
-        )
-        amounts = [np.take(a, entries).tolist() for a in (summary.seen, *summary.bounds())]
-        found = to_python(summary.items.take(from_numpy(entries)))
-        return list(map(Frequent, found, *amounts, sure.tolist()))
+        return self.ranked(k).rows()
 
     def __repr__(self) -> str:
         return f"<TopK k={self.k} capacity={self.capacity} total={self.total}>"

@@ -1,0 +1,168 @@
+"""Sketches as columns: UDFs for `groupBy().agg()`, window frames and SQL.
+
+Spark shuffles every row to an aggregate UDF and holds each group in memory. To build sketches
+from many rows use `aggregate_by`, which gives the same bytes; these then merge and read them.
+A null sketch gives null, and `merge_agg` skips it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparksketch.engine.columns import ColumnLike, ColumnsLike, listed
+from sparksketch.engine.session import get_session
+from sparksketch.engine.types import arrow_type, nullable
+from sparksketch.errors import SketchError, proportion
+from sparksketch.sketches.answers import BOUNDED
+from sparksketch.sketches.count_min import CountMin
+from sparksketch.sketches.hll import HyperLogLog
+from sparksketch.sketches.protocol import Sketch
+from sparksketch.sketches.reservoir import Reservoir
+from sparksketch.sketches.top_k import TopK
+from sparksketch.udfs import work
+from sparksketch.udfs.carriers import call, make_udf
+
+_BINARY, _LONG, _DOUBLE, _STRING = T.BinaryType(), T.LongType(), T.DoubleType(), T.StringType()
+
+
+def _columns(columns: Any) -> list[Column]:
+    return [F.col(column) if isinstance(column, str) else column for column in listed(columns)]
+
+
+def _build(sketch: Sketch, column: ColumnsLike, weight: ColumnLike | None = None) -> Column:
+    given = listed(column)
+    if not given:
+        raise SketchError("column must name at least one column")
+    named = isinstance(column, list | tuple) and all(isinstance(name, str) for name in given)
+    build = partial(work.build, sketch, given if named else None, weight is not None)
+    return call(build, _BINARY, _columns(given) + _columns(weight))
+
+
+def hll_agg(column: ColumnsLike, precision: int = 14) -> Column:
+    return _build(HyperLogLog(precision), column)
+
+
+def count_min_agg(
+    column: ColumnsLike,
+    epsilon: float = 0.001,
+    delta: float = 0.01,
+    *,
+    weight: ColumnLike | None = None,
+) -> Column:
+    return _build(CountMin(epsilon, delta), column, weight)
+
+
+def top_k_agg(
+    column: ColumnsLike,
+    k: int = 10,
+    capacity: int | None = None,
+    *,
+    weight: ColumnLike | None = None,
+) -> Column:
+    return _build(TopK(k, capacity), column, weight)
+
+
+def reservoir_agg(
+    column: ColumnsLike, n: int = 1000, seed: int | None = None, *, weight: ColumnLike | None = None
+) -> Column:
+    return _build(Reservoir(n, seed), column, weight)
+
+
+def merge_agg(sketch: ColumnLike) -> Column:
+    """The merge of a group's sketches, which may be of any one family."""
+    return call(work.merged, _BINARY, _columns(sketch))
+
+
+def _bounded(amount: T.DataType) -> T.StructType:
+    return T.StructType([T.StructField(name, amount) for name in BOUNDED])
+
+
+def _entries(item: T.DataType, amount: T.DataType) -> T.ArrayType:
+    fields = [T.StructField("item", item), *_bounded(amount), T.StructField("guaranteed", T.BooleanType())]
+    return T.ArrayType(T.StructType(fields))
+
+
+def _parsed(kind: T.DataType | str) -> T.DataType:
+    if isinstance(kind, str):
+        kind = get_session().range(0).select(F.lit(None).cast(kind)).schema[0].dataType
+    return nullable(kind)
+
+
+def _scalar(function: Callable[..., Any], returns: T.DataType, *options: Any) -> tuple[Any, Any]:
+    return partial(function, arrow_type(returns), *options), returns
+
+
+def _overlap(measure: str, confidence: float) -> tuple[Any, Any]:
+    returns = _bounded(_DOUBLE if measure == "jaccard" else _LONG)
+    return _scalar(work.hll_overlap, returns, measure, proportion("confidence", confidence))
+
+
+def hll_estimate(sketch: ColumnLike) -> Column:
+    return call(*_scalar(work.hll_estimate, _LONG), _columns(sketch))
+
+
+def hll_bounds(sketch: ColumnLike, confidence: float = 0.95) -> Column:
+    """struct<estimate, lower, upper>."""
+    level = proportion("confidence", confidence)
+    return call(*_scalar(work.hll_bounds, _bounded(_LONG), level), _columns(sketch))
+
+
+def hll_intersection(first: ColumnLike, second: ColumnLike, confidence: float = 0.95) -> Column:
+    """How many values are in both: struct<estimate, lower, upper>."""
+    return call(*_overlap("intersection", confidence), _columns([first, second]))
+
+
+def hll_difference(first: ColumnLike, second: ColumnLike, confidence: float = 0.95) -> Column:
+    """How many values are in the first and not the second: struct<estimate, lower, upper>."""
+    return call(*_overlap("difference", confidence), _columns([first, second]))
+
+
+def hll_jaccard(first: ColumnLike, second: ColumnLike, confidence: float = 0.95) -> Column:
+    """The intersection as a share of the union: struct<estimate, lower, upper>."""
+    return call(*_overlap("jaccard", confidence), _columns([first, second]))
+
+
+def count_min_estimate(sketch: ColumnLike, item: ColumnsLike) -> Column:
+    """The item must be of the kind that was counted: the string '5' is not the number 5."""
+    return call(*_scalar(work.count_min_estimate, _LONG), _columns(sketch) + _columns(item))
+
+
+def top_k_items(
+    sketch: ColumnLike, item_type: T.DataType | str = _STRING, *, fractional: bool = False
+) -> Column:
+    """array<struct<item, estimate, lower, upper, guaranteed>>, in doubles if `fractional`."""
+    returns = _entries(_parsed(item_type), _DOUBLE if fractional else _LONG)
+    return call(*_scalar(work.top_k_items, returns), _columns(sketch))
+
+
+def reservoir_items(sketch: ColumnLike, item_type: T.DataType | str = _STRING) -> Column:
+    return call(*_scalar(work.reservoir_items, T.ArrayType(_parsed(item_type))), _columns(sketch))
+
+
+def register(spark: SparkSession) -> None:
+    """Give these functions to SQL, with the prefix `ss_`. Items come back as strings there."""
+    builders = {
+        "hll_agg": (HyperLogLog, ("precision",)),
+        "count_min_agg": (CountMin, ("weight", "epsilon", "delta")),
+        "top_k_agg": (TopK, ("k", "weight", "capacity")),
+        "reservoir_agg": (Reservoir, ("n", "weight", "seed")),
+    }
+    udfs = {
+        **{name: (partial(work.build_from_sql, *how), _BINARY) for name, how in builders.items()},
+        "merge_agg": (work.merged, _BINARY),
+        "hll_estimate": _scalar(work.hll_estimate, _LONG),
+        "hll_bounds": _scalar(work.hll_bounds, _bounded(_LONG), 0.95),
+        **{f"hll_{name}": _overlap(name, 0.95) for name in ("intersection", "difference", "jaccard")},
+        "count_min_estimate": _scalar(work.count_min_estimate, _LONG),
+        "top_k_items": _scalar(work.top_k_items, _entries(_STRING, _LONG)),
+        "top_k_weights": _scalar(work.top_k_items, _entries(_STRING, _DOUBLE)),
+        "reservoir_items": _scalar(work.reservoir_items, T.ArrayType(_STRING)),
+    }
+    for name, (function, returns) in udfs.items():
+        spark.udf.register(f"ss_{name}", make_udf(function, returns))

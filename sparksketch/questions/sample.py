@@ -1,0 +1,112 @@
+"""ORDER BY rand() LIMIT n, with weights, strata and units."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from sparksketch.engine import lookups
+from sparksketch.engine.columns import (
+    ColumnLike,
+    ColumnsLike,
+    Term,
+    require_portable,
+    resolve,
+    resolve_weight,
+    top_level,
+)
+from sparksketch.engine.rows import Rows, log, on_best_route
+from sparksketch.engine.session import plain_errors
+from sparksketch.engine.source import Source, SourceLike, open_source
+from sparksketch.engine.types import nullable
+from sparksketch.errors import SketchError, proportion, whole_number
+from sparksketch.sampling.cutoffs import Quota, index_of
+from sparksketch.sampling.design import WEIGHT_COLUMN, Design
+from sparksketch.sampling.in_jvm import sample_frame
+from sparksketch.sampling.scanned import sample_scan
+from sparksketch.sketches.reservoir import MAX_SEED
+from sparksketch.sketches.reservoir.priorities import seed_word
+
+MAX_ROWS = 2**62
+
+
+@plain_errors()
+def sample(
+    source: SourceLike,
+    n: int | Mapping[Any, int] | None = None,
+    *,
+    fraction: float | None = None,
+    by: ColumnsLike | None = None,
+    where: str | Column | None = None,
+    weight: ColumnLike | None = None,
+    unit: ColumnsLike | None = None,
+    seed: int | None = None,
+    with_weights: bool = False,
+) -> DataFrame:
+    """Exactly min(n, N) rows, or round(fraction × N), of each group, without replacement.
+
+    `n` may be {group: quota}. `weight` makes each draw proportional to it. `unit` draws distinct
+    values of it, and returns all their rows. `with_weights` adds `sampling_weight`, which makes
+    sums over the sample unbiased. Every action on the result sees the same rows.
+    """
+    if (n is None) == (fraction is None):
+        raise SketchError("give either n or fraction")
+    if weight is not None and unit is not None:
+        raise SketchError("weight is a property of rows, so it cannot be combined with unit")
+    if seed is None:
+        seed = secrets.randbits(48)
+        log.info("sampling with seed=%d", seed)
+    seed = seed_word(whole_number("seed", seed, 0, MAX_SEED))
+    opened = open_source(source)
+    frame = opened.frame
+    if with_weights and WEIGHT_COLUMN in map(str.lower, frame.columns):
+        raise SketchError(f"the source already has a column '{WEIGHT_COLUMN}'; rename it")
+    groups, units = resolve(frame, by), require_portable(resolve(frame, unit))
+    quota = _quota(opened, n, fraction, groups)
+    weighing = resolve_weight(frame, weight)
+    design = Design(opened, where, quota, groups, weighing, units, seed, with_weights)
+
+    def action(rows: Rows) -> DataFrame:
+        return sample_scan(design, rows, rows.scan) if rows.scan else sample_frame(design)
+
+    if obstacle := _scan_obstacle(design):
+        log.info("DataFrame route: %s", obstacle)
+        result = sample_frame(design)
+    else:
+        terms = [*groups, *filter(None, [weighing]), *map(top_level, frame.schema)]
+        result = on_best_route(opened, terms, where, action)
+    if any(field.metadata for field in frame.schema):
+        pairs = zip(result.columns, frame.schema, strict=False)
+        labelled = [F.col(name).alias(name, metadata=field.metadata) for name, field in pairs]
+        result = result.select(*labelled, *result.columns[len(labelled) :])
+    return result.toDF(*frame.columns, *[WEIGHT_COLUMN] * with_weights)
+
+
+def _scan_obstacle(design: Design) -> str | None:
+    fields = design.source.frame.schema.fields
+    if design.unit:
+        return "units are hashed by Spark, so that they are the same on every layout"
+    if len({field.name.lower() for field in fields}) < max(len(fields), 1):
+        return "its column names are not distinct"
+    if not all(field.nullable and nullable(field.dataType) == field.dataType for field in fields):
+        return "its schema has details that Arrow would drop"
+    return None
+
+
+def _quota(source: Source, n: Any, fraction: float | None, by: list[Term]) -> Quota:
+    if fraction is not None:
+        return Quota(fraction=proportion("fraction", fraction, allow_one=True))
+    if not isinstance(n, Mapping):
+        return Quota(whole_number("n", n, 0, MAX_ROWS))
+    if not by:
+        raise SketchError("a quota for each group needs by")
+    sizes = np.array([whole_number("a quota", size, 0, MAX_ROWS) for size in n.values()], np.int64)
+    index = index_of(lookups.as_columns(source.spark, list(n), require_portable(by)))
+    if index.size < len(sizes):
+        raise SketchError("two keys of n stand for the same group")
+    return Quota(table=(index, sizes))

@@ -1,0 +1,25 @@
+"""What is to be drawn, with its columns resolved."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pyspark.sql import Column
+
+from sparksketch.engine.columns import Term
+from sparksketch.engine.source import Source
+from sparksketch.sampling.cutoffs import Quota
+
+WEIGHT_COLUMN = "sampling_weight"
+
+
+@dataclass(frozen=True)
+class Design:
+    source: Source
+    where: str | Column | None
+    quota: Quota
+    by: list[Term]
+    weight: Term | None
+    unit: list[Term]
+    seed: int  # already mixed
+    with_weights: bool

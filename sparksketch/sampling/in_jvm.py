@@ -1,0 +1,159 @@
+"""Sampling any DataFrame. The rows stay in the JVM: only the candidates' keys cross to Python.
+
+A first job counts, to set a bar that a few more rows than the quota will pass. The second draws
+keys, drops the rows over the bar and keeps the rest, from which the exact sample is cut.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparksketch.engine.columns import Term, all_equal
+from sparksketch.engine.rows import Rows, filtered
+from sparksketch.engine.session import local_frame, materialize
+from sparksketch.engine.tasks import as_batch
+from sparksketch.engine.types import nested_types, schemas
+from sparksketch.errors import SketchError
+from sparksketch.native import from_numpy
+from sparksketch.sampling.cutoffs import Keying, Quota, find_cutoffs
+from sparksketch.sampling.design import Design
+
+_STEPS = 4  # buckets for each unit of key, when weights make the bar a matter of a histogram
+_HASHABLE = T.NumericType | T.StringType | T.BinaryType | T.BooleanType | T.DateType
+_HASHABLE |= T.TimestampType | T.TimestampNTZType | T.StructType | T.ArrayType  # type: ignore[assignment]
+
+
+def sample_frame(design: Design) -> DataFrame:
+    """The source's columns as c0, c1, …, and the sampling weight if it is wanted."""
+    sampler = _Sampler(design)
+    rows = sampler.rows()
+    if (result := sampler.attempt(rows, 1)) is None:
+        # Too few rows passed, so the two jobs cannot have seen the same rows: hold them still.
+        result = sampler.attempt(materialize(rows), 4)
+    if result is None:
+        raise SketchError("the source changed while it was being sampled")
+    return result
+
+
+def _key(chance: Column, weight: Column | None) -> Column:
+    """As `priorities.draw` computes it."""
+    key = F.log(-F.log1p(-chance))
+    return key if weight is None else key - F.log(weight)
+
+
+class _Sampler:
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.columns = [f"c{i}" for i in range(len(design.source.frame.columns))]
+        self.groups = [f"g{i}" for i in range(len(design.by))]
+        self.units = [f"u{i}" for i in range(len(design.unit))]
+        self.weight = F.col("w") if design.weight else None
+
+    def rows(self) -> DataFrame:
+        """The source's columns, then groups, units and weight."""
+        design = self.design
+        weight = design.weight.checked_weight().cast("double") if design.weight else F.lit(1.0)
+        units = [t.column.cast("long") if isinstance(t.type, T.IntegralType) else t.column for t in design.unit]
+        rows = filtered(design.source.frame, design.where)
+        rows = rows.select("*", *[term.column for term in design.by], *units, weight)
+        return rows.toDF(*self.columns, *self.groups, *self.units, "w")
+
+    def _drawable(self, rows: DataFrame, salt: Sequence[Column]) -> DataFrame:
+        """The rows that can be drawn, each with a uniform `chance`."""
+        for name in self.units:
+            rows = rows.where(F.col(name).isNotNull())
+        if self.weight is not None:
+            rows = rows.where(self.weight > 0)
+        parts = [*map(F.col, self.units)] or [F.monotonically_increasing_id(), *salt]
+        bits = F.xxhash64(F.lit(self.design.seed >> 1).cast("long"), *parts)
+        return rows.withColumn("chance", (F.shiftrightunsigned(bits, 12) + 0.5) * 2.0**-52)
+
+    def _quota(self) -> Column:
+        quota = self.design.quota
+        if quota.fraction is None:
+            return F.lit(quota.most).cast("long")
+        return F.floor(F.col("population") * quota.fraction + 0.5)
+
+    def _bars(self, rows: DataFrame, margin: int) -> DataFrame:
+        """For each group: its population, and the key that candidates are under (null for all)."""
+        design, rows = self.design, self._drawable(rows, [])
+        enough = self._quota() + margin * (10 * F.sqrt(self._quota()) + 60)
+        if self.weight is None:
+            if not self.units:
+                population = F.count("*")
+            elif design.quota.fraction is not None or design.with_weights:
+                population = F.count_distinct(*self.units)
+            else:  # it only sets the bar, so a rough count will do
+                population, enough = F.approx_count_distinct("chance"), enough * 1.5
+            counts = rows.groupBy(*self.groups).agg(population.alias("population"))
+            bar = F.when(enough < F.col("population"), _key(enough / F.col("population"), None))
+            return counts.withColumn("bar", bar)
+        edge = (F.floor(_key(F.col("chance"), self.weight) * _STEPS) + 1) / _STEPS
+        # `whole` is never false; without it Spark warns of a window over one partition.
+        counts = rows.groupBy(*self.groups, edge.alias("edge")).count()
+        window = Window.partitionBy(*self.groups, (F.col("count") > 0).alias("whole"))
+        counts = counts.withColumn("population", F.sum("count").over(window))
+        reached = F.sum("count").over(window.orderBy("edge")) >= enough
+        counts = counts.withColumn("bar", F.when(reached, F.col("edge")))
+        totals = F.max("population").alias("population"), F.min("bar").alias("bar")
+        return counts.groupBy(*self.groups).agg(*totals)
+
+    def _candidates(self, rows: DataFrame, margin: int) -> DataFrame:
+        # The values salt the draw, so that two days sampled with one seed do not pick alike.
+        fields = zip(self.columns, self.design.source.frame.schema, strict=True)
+        salt = [
+            F.col(name)
+            for name, field in fields
+            if all(isinstance(part, _HASHABLE) for part in nested_types(field.dataType))
+        ]
+        bars = self._bars(rows, margin)
+        bars = bars.withColumn("odds", F.exp(F.greatest(F.col("bar"), F.lit(-700.0)) + 1e-9))
+        rows = self._joined(self._drawable(rows, salt), bars)
+        key = _key(F.col("chance"), self.weight)
+        cheap = F.col("chance") <= F.col("odds") * F.col("w")  # spares most rows the logarithms
+        rows = rows.where(F.col("bar").isNull() | (cheap & (key < F.col("bar"))))
+        return materialize(rows.withColumn("key", key).drop("chance", "odds"))
+
+    def _joined(self, rows: DataFrame, numbers: DataFrame) -> DataFrame:
+        """The rows with their group's numbers, which follow the group columns in `numbers`."""
+        names = numbers.columns[len(self.groups) :]
+        if not self.groups:
+            values = zip(numbers.schema, (numbers.collect() or [[None] * len(names)])[0], strict=True)
+            return rows.select("*", *[F.lit(v).cast(f.dataType).alias(f.name) for f, v in values])
+        twins = [f"_{name}" for name in self.groups]
+        numbers = F.broadcast(materialize(numbers.toDF(*twins, *names)))
+        return rows.join(numbers, all_equal(self.groups), "left").drop(*twins)
+
+    def attempt(self, rows: DataFrame, margin: int) -> DataFrame | None:
+        design = self.design
+        candidates = self._candidates(rows, margin)
+        terms = [replace(t, column=F.col(g)) for t, g in zip(design.by, self.groups, strict=True)]
+        quota = design.quota
+        if quota.fraction is not None:  # a share of all the rows, not of the candidates
+            terms, quota = [*terms, Term(F.coalesce(self._quota(), F.lit(0)), "", T.LongType())], Quota()
+        terms.append(Term(F.col("key"), "", T.DoubleType()))
+        keyed = candidates.dropDuplicates([*self.groups, *self.units]) if self.units else candidates
+        keyed = keyed.select(*[term.wire().alias(f"c{i}") for i, term in enumerate(terms)])
+        cutoffs = find_cutoffs(Rows(keyed, terms), Keying(len(terms) - 1, None), quota)
+
+        arrays = cutoffs.limits, cutoffs.first_out, cutoffs.quotas
+        kinds = [*(t.wire_type for t in design.by), T.DoubleType(), T.DoubleType(), T.LongType()]
+        spark_schema, arrow_schema = schemas(kinds)
+        batch = as_batch([*cutoffs.keys[: len(design.by)], *map(from_numpy, arrays)], arrow_schema)
+        numbers = local_frame(rows.sparkSession, batch, spark_schema)
+        numbers = numbers.toDF(*self.groups, "cutoff", "first_out", "quota")
+        restored = [term.restore(F.col(g)).alias(g) for term, g in zip(design.by, self.groups, strict=True)]
+        chosen = self._joined(candidates, numbers.select(*restored, "cutoff", "first_out", "quota"))
+        chosen = chosen.where(F.col("key") < F.col("cutoff"))
+        if chosen.where(F.col("bar").isNotNull() & (F.col("first_out") == float("inf"))).count():
+            return None
+        if self.weight is None:
+            inverse = F.col("population") / F.col("quota")
+        else:
+            inverse = -1 / F.expm1(-F.exp(F.log(self.weight) + F.col("first_out")))
+        return chosen.select(*self.columns, *[inverse] * design.with_weights)

@@ -1,0 +1,177 @@
+"""The UDFs' work, from Arrow columns to Arrow columns or bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparksketch.errors import SketchError
+from sparksketch.hashing.convert import to_text
+from sparksketch.hashing.values import Values, positional
+from sparksketch.native import binary_view, fixed_view, from_numpy, offsets_of, valid_mask
+from sparksketch.sketches import items
+from sparksketch.sketches.answers import BOUNDED
+from sparksketch.sketches.count_min import CountMinGroups, read_shapes
+from sparksketch.sketches.count_min_top_k import CountMinTopK
+from sparksketch.sketches.families import class_of, from_bytes
+from sparksketch.sketches.hll.groups import survey
+from sparksketch.sketches.hll.overlap import overlap, unions
+from sparksketch.sketches.protocol import Sketch
+from sparksketch.sketches.reservoir import Reservoir
+from sparksketch.sketches.top_k import TopK
+
+_SLICE_BYTES = 8 << 20
+
+
+def build(sketch: Sketch, names: list[str] | None, weighted: bool, *columns: pa.Array) -> bytes:
+    values = list(columns[: len(columns) - weighted])
+    table = pa.Table.from_arrays(values, names or positional(len(values)))
+    source = table if names or len(values) > 1 else values[0]
+    return sketch.empty().update(source, columns[-1] if weighted else None).to_bytes()
+
+
+def _sketches(column: pa.Array) -> pa.Array:
+    if str(column.type) not in ("binary", "large_binary", "null"):
+        raise SketchError(f"expected a column of sketches, which are binary, not {column.type}")
+    return items.as_type(column, pa.large_binary())
+
+
+def _slices(column: pa.Array) -> Iterator[slice]:
+    starts = np.unique(binary_view(column)[0][:-1] // _SLICE_BYTES, return_index=True)[1].tolist()
+    return map(slice, starts, [*starts[1:], len(column)])
+
+
+def merged(column: pa.Array) -> bytes | None:
+    """Nulls are skipped, as in any aggregate."""
+    column = _sketches(column).drop_null()
+    if not len(column):
+        return None
+    state = from_bytes(column[0].as_py()).groups()
+    state.resize(1)
+    for part in _slices(column):
+        state.absorb_bytes(column[part], np.zeros(part.stop - part.start, np.int32))
+    return state.to_bytes()[0].as_py()
+
+
+def _for_distinct(column: pa.Array, kind: pa.DataType, answer: Callable[..., pa.Array]) -> pa.Array:
+    """Answer each distinct sketch once, however many rows repeat it. Null gives null."""
+    coded = _sketches(column).dictionary_encode()
+    parts = [answer(coded.dictionary[part]) for part in _slices(coded.dictionary)]
+    return pa.concat_arrays([pa.nulls(0, kind), *(p.cast(kind) for p in parts)]).take(coded.indices)
+
+
+def _bounded(columns: Any) -> pa.Array:
+    return pa.StructArray.from_arrays([from_numpy(column) for column in columns], list(BOUNDED))
+
+
+def hll_bounds(kind: pa.DataType, confidence: float, column: pa.Array) -> pa.Array:
+    return _for_distinct(column, kind, lambda part: _bounded(unions([part], survey(part)[0], confidence)))
+
+
+def hll_estimate(kind: pa.DataType, column: pa.Array) -> pa.Array:
+    return hll_bounds(pa.struct([(name, kind) for name in BOUNDED]), 0.95, column).flatten()[0]
+
+
+def hll_overlap(
+    kind: pa.DataType, measure: str, confidence: float, first: pa.Array, second: pa.Array
+) -> pa.Array:
+    first, second = _sketches(first), _sketches(second)
+    valid = valid_mask(first) & valid_mask(second)
+    first, second = first.filter(from_numpy(valid)), second.filter(from_numpy(valid))
+    left, right = first.dictionary_encode(), second.dictionary_encode()
+    pairs = fixed_view(left.indices, np.int32).astype(np.int64) << 32 | fixed_view(right.indices, np.int32)
+    _, distinct, places = np.unique(pairs, return_index=True, return_inverse=True)
+    parts = [pa.nulls(0, kind)]
+    for rows in map(from_numpy, np.array_split(distinct, 1 + len(distinct) // 256)):
+        found = overlap(first.take(rows), second.take(rows), confidence)
+        parts.append(_bounded(getattr(found, measure)).cast(kind))
+    positions = np.zeros(len(valid), np.int64)
+    positions[valid] = places
+    return pa.concat_arrays(parts).take(pa.array(positions, mask=~valid))
+
+
+def count_min_estimate(_: pa.DataType, column: pa.Array, *item: pa.Array) -> pa.Array:
+    coded = _sketches(column).dictionary_encode()
+    codes = fixed_view(coded.indices.fill_null(-1), np.int32)
+    hashes = Values.of_columns([Values(part) for part in item]).hashes
+    estimates = np.zeros(len(codes), np.int64)
+    sketches = coded.dictionary
+    if len(sketches) and class_of(sketches[0].as_py()) is CountMinTopK:
+        tables = [CountMinTopK.from_bytes(data).counts.to_bytes() for data in sketches.to_pylist()]
+        sketches = pa.array(tables, pa.large_binary())
+    shapes = np.stack(read_shapes(sketches), axis=1)
+    for shape in np.unique(shapes, axis=0):
+        alike = np.flatnonzero((shapes == shape).all(axis=1))
+        state = CountMinGroups(*shape.tolist())
+        state.resize(len(sketches))
+        state.absorb_bytes(sketches.take(from_numpy(alike)), alike.astype(np.int32))
+        rows = np.isin(codes, alike)
+        estimates[rows] = state.bounded(hashes[rows], codes[rows])[0]
+    return pa.array(estimates, mask=codes < 0)
+
+
+def _as(found: pa.Array, kind: pa.DataType) -> pa.Array:
+    if kind == pa.string() and found.type != pa.large_string():
+        return pa.array(to_text(found), kind)
+    if pa.types.is_struct(kind) and pa.types.is_struct(found.type):  # by position
+        if kind.num_fields != found.type.num_fields:
+            raise SketchError(f"the sketch holds {found.type}, not {kind}")
+        fields = [_as(part, field.type) for part, field in zip(found.flatten(), kind, strict=True)]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=found.is_null())
+    return items.as_type(found, kind)
+
+
+def _lists(kind: pa.DataType, column: pa.Array, elements: Callable[[bytes], pa.Array]) -> pa.Array:
+    def answer(part: pa.Array) -> pa.Array:
+        runs = [elements(data) for data in part.to_pylist()]
+        starts = offsets_of(np.array([len(run) for run in runs]))
+        return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), pa.concat_arrays(runs))
+
+    return _for_distinct(column, kind, answer)
+
+
+def top_k_items(kind: pa.DataType, column: pa.Array) -> pa.Array:
+    entry = kind.value_type
+
+    def elements(data: bytes) -> pa.Array:
+        family: Any = CountMinTopK if class_of(data) is CountMinTopK else TopK
+        found, *numbers = family.from_bytes(data).ranked()
+        if numbers[0].dtype == np.float64 and entry.field(1).type == pa.int64():
+            raise SketchError(
+                "this sketch has fractional weights: pass fractional=True, or use ss_top_k_weights"
+            )
+        columns = [_as(found, entry.field(0).type), *map(from_numpy, numbers)]
+        cast = [c.cast(field.type, safe=False) for c, field in zip(columns, entry, strict=True)]
+        return pa.StructArray.from_arrays(cast, fields=list(entry))
+
+    return _lists(kind, column, elements)
+
+
+def reservoir_items(kind: pa.DataType, column: pa.Array) -> pa.Array:
+    return _lists(kind, column, lambda data: _as(Reservoir.from_bytes(data).to_arrow(), kind.value_type))
+
+
+def build_from_sql(family: type[Sketch], names: tuple[str, ...], *columns: pa.Array) -> bytes | None:
+    """The value, then optional arguments as `names` lists them; all but the weight are constants."""
+    value, *rest = columns
+    if len(rest) > len(names):
+        raise SketchError(f"too many arguments; after the value come only: {', '.join(names)}")
+    arguments = dict(zip(names, rest, strict=False))
+    weight = arguments.pop("weight", None)
+    if arguments and not len(value):
+        return None  # no row, so the parameters are unknown
+    parameters = {name: _constant(name, column) for name, column in arguments.items()}
+    if weight is None or pa.types.is_null(weight.type):
+        return build(family(**parameters), None, False, value)
+    return build(family(**parameters), None, True, value, weight)
+
+
+def _constant(name: str, column: pa.Array) -> Any:
+    if len(pc.unique(column)) > 1:
+        raise SketchError(f"{name} must be a constant; for several columns pass struct(a, b)")
+    value = column[0].as_py()
+    return float(value) if pa.types.is_decimal(column.type) else value
