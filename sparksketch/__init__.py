@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparksketch import functions as functions
-    from sparksketch.functions import register as register
-    from sparksketch.questions.profile import profile as profile
-    from sparksketch.questions.aggregate import aggregate_by as aggregate_by
-    from sparksketch.questions.aggregate import aggregate as aggregate
-    from sparksketch.questions.sample import sample as sample
     from sparksketch.errors import SketchError as SketchError
+    from sparksketch.functions import register as register
+    from sparksketch.questions.aggregate import aggregate as aggregate
+    from sparksketch.questions.aggregate import aggregate_by as aggregate_by
     from sparksketch.questions.distinct import count_distinct as count_distinct
     from sparksketch.questions.frequency import frequency as frequency
     from sparksketch.questions.frequent import heavy_hitters as heavy_hitters
     from sparksketch.questions.frequent import top_k as top_k
+    from sparksketch.questions.profile import profile as profile
+    from sparksketch.questions.sample import sample as sample
     from sparksketch.sketches.count_min import CountMin as CountMin
     from sparksketch.sketches.count_min_top_k import CountMinTopK as CountMinTopK
     from sparksketch.sketches.families import from_bytes as from_bytes
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from sparksketch.sketches.protocol import Sketch as Sketch
     from sparksketch.sketches.reservoir import Reservoir as Reservoir
     from sparksketch.sketches.top_k import TopK as TopK
+    from sparksketch.store.on_spark import query as query
+    from sparksketch.store.rollup import rollup as rollup
 
 __version__ = "0.1.0"
 
@@ -50,6 +52,8 @@ _HOMES = {
     "aggregate_by": "questions.aggregate",
     "profile": "questions.profile",
     "register": "functions",
+    "rollup": "store.rollup",
+    "query": "store.on_spark",
 }
 __all__ = list(_HOMES)
 

@@ -15,10 +15,11 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparksketch.engine.columns import ColumnLike, ColumnsLike, listed
+from sparksketch.engine.columns import ColumnLike, ColumnsLike
 from sparksketch.engine.session import get_session
 from sparksketch.engine.types import arrow_type, nullable
 from sparksketch.errors import SketchError, proportion
+from sparksketch.naming import listed
 from sparksketch.sketches.answers import BOUNDED
 from sparksketch.sketches.count_min import CountMin
 from sparksketch.sketches.hll import HyperLogLog
@@ -84,7 +85,11 @@ def _bounded(amount: T.DataType) -> T.StructType:
 
 
 def _entries(item: T.DataType, amount: T.DataType) -> T.ArrayType:
-    fields = [T.StructField("item", item), *_bounded(amount), T.StructField("guaranteed", T.BooleanType())]
+    fields = [
+        T.StructField("item", item),
+        *_bounded(amount),
+        T.StructField("guaranteed", T.BooleanType()),
+    ]
     return T.ArrayType(T.StructType(fields))
 
 
@@ -147,7 +152,7 @@ def reservoir_items(sketch: ColumnLike, item_type: T.DataType | str = _STRING) -
 
 def register(spark: SparkSession) -> None:
     """Give these functions to SQL, with the prefix `ss_`. Items come back as strings there."""
-    builders = {
+    builders: dict[str, Any] = {
         "hll_agg": (HyperLogLog, ("precision",)),
         "count_min_agg": (CountMin, ("weight", "epsilon", "delta")),
         "top_k_agg": (TopK, ("k", "weight", "capacity")),
@@ -158,7 +163,10 @@ def register(spark: SparkSession) -> None:
         "merge_agg": (work.merged, _BINARY),
         "hll_estimate": _scalar(work.hll_estimate, _LONG),
         "hll_bounds": _scalar(work.hll_bounds, _bounded(_LONG), 0.95),
-        **{f"hll_{name}": _overlap(name, 0.95) for name in ("intersection", "difference", "jaccard")},
+        **{
+            f"hll_{name}": _overlap(name, 0.95)
+            for name in ("intersection", "difference", "jaccard")
+        },
         "count_min_estimate": _scalar(work.count_min_estimate, _LONG),
         "top_k_items": _scalar(work.top_k_items, _entries(_STRING, _LONG)),
         "top_k_weights": _scalar(work.top_k_items, _entries(_STRING, _DOUBLE)),

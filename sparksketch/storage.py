@@ -29,7 +29,7 @@ def split_uri(uri: str) -> tuple[str, str]:
 
 
 def open_filesystem(
-    root: str, settings: Settings, *, patient: bool = True
+    root: str, settings: Settings | None = None, *, patient: bool = True
 ) -> pyarrow.fs.FileSystem:
     """Endpoint, region and keys come from Hadoop's fs.s3a settings, else from AWS's variables."""
     scheme, bucket = root.split("://")
@@ -39,6 +39,8 @@ def open_filesystem(
         raise SketchError(f"{scheme}:// storage is not supported; local paths and S3 are")
 
     def setting(name: str) -> str | None:
+        if settings is None:
+            return None
         return settings(f"fs.s3a.bucket.{bucket}.{name}") or settings(f"fs.s3a.{name}") or None
 
     for name in filter(setting, _HADOOP_ONLY):

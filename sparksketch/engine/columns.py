@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, Window
@@ -18,6 +18,7 @@ from pyspark.sql import types as T
 from sparksketch.engine.session import is_on
 from sparksketch.engine.types import has_arrow_form, is_collated, nested_types
 from sparksketch.errors import SketchError
+from sparksketch.naming import backticked, listed, unique_names
 
 ColumnLike: TypeAlias = str | Column
 ColumnsLike: TypeAlias = ColumnLike | Sequence[ColumnLike]
@@ -80,13 +81,7 @@ class Term:
 
 
 def quoted(name: str) -> Column:
-    return F.col("`" + name.replace("`", "``") + "`")
-
-
-def listed(columns: Any) -> list[Any]:
-    if columns is None:
-        return []
-    return list(columns) if isinstance(columns, list | tuple) else [columns]
+    return F.col(backticked(name))
 
 
 def resolve(frame: DataFrame, columns: ColumnsLike | None, *, counted: bool = True) -> list[Term]:
@@ -194,23 +189,11 @@ def _names(struct: T.StructType, prefix: str = "") -> list[str]:
     return names
 
 
-def result_names(outputs: Sequence[str | Term]) -> list[str]:
-    """Our own names always stand; a user's column that clashes gets a trailing underscore."""
-    taken = {output.lower() for output in outputs if isinstance(output, str)}
-    names = []
-    for output in outputs:
-        name = output if isinstance(output, str) else output.name
-        while not isinstance(output, str) and name.lower() in taken:
-            name += "_"
-        taken.add(name.lower())
-        names.append(name)
-    return names
-
-
 def present(frame: DataFrame, outputs: Sequence[str | Term], restore: bool = True) -> DataFrame:
     """Give the columns c0, c1, … their public names and types."""
     if restore and any(isinstance(o, Term) and o.wire_type != o.type for o in outputs):
         wires = [F.col(name) for name in frame.columns]
         pairs = zip(outputs, wires, strict=True)
         frame = frame.select(*[o.restore(c) if isinstance(o, Term) else c for o, c in pairs])
-    return frame.toDF(*result_names(outputs))
+    names = [(o.name, True) if isinstance(o, Term) else (o, False) for o in outputs]
+    return frame.toDF(*unique_names(names))

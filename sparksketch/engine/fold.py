@@ -90,7 +90,9 @@ class Table:
             key = feed.columns, feed.names
             if key not in inputs:
                 parts = [columns[i] for i in feed.columns] or [Values(pa.nulls(chunk.rows))]
-                inputs[key] = Values.of_columns(parts, feed.names) if feed.names else together(parts)
+                inputs[key] = (
+                    Values.of_columns(parts, feed.names) if feed.names else together(parts)
+                )
             if feed.weight is not None and feed.weight not in weights:
                 weights[feed.weight] = to_weights(columns[feed.weight].array)
             state.absorb(Batch(inputs[key], weights[feed.weight], chunk.origin), groups)
@@ -159,7 +161,7 @@ def merge_sorted(job: Job, finish: Finish, batches: Iterable[pa.RecordBatch]) ->
     for batch in batches:
         for problem in batch.column(PROBLEM).drop_null()[:1]:
             raise_problem(problem.as_py())
-        for part in _slices(batch.columns[:-1], split):
+        for part in slices(batch.columns[:-1], split):
             hashes = fixed_view(part[0], np.int64)
             if job.keys and table.full and hashes[-1] != last:
                 cut = int(np.argmax(hashes != last))
@@ -172,7 +174,8 @@ def merge_sorted(job: Job, finish: Finish, batches: Iterable[pa.RecordBatch]) ->
         yield finish(table.keys(), table.states)
 
 
-def _slices(columns: Columns, first_sketch: int) -> Iterator[Columns]:
+def slices(columns: Columns, first_sketch: int) -> Iterator[Columns]:
+    """The rows in runs of about MERGE_BYTES of sketches."""
     ends = sum(binary_view(column)[0].astype(np.int64) for column in columns[first_sketch:])
     starts = np.unique(np.asarray(ends)[:-1] // MERGE_BYTES, return_index=True)[1].tolist()
     for start, end in zip(starts, [*starts[1:], len(columns[0])], strict=False):

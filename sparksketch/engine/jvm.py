@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -55,10 +55,23 @@ _COMPARISONS = {
 _UNITS = {"minute": MINUTE, "hour": HOUR, "day": DAY, "dd": DAY}
 
 
+def _path(spark: Any, text: str) -> tuple[Any, Any]:
+    path = spark._jvm.org.apache.hadoop.fs.Path(text)
+    return path.getFileSystem(_hadoop(spark)), path
+
+
 def exists(spark: SparkSession, pattern: str) -> bool:
-    session: Any = spark
-    path = session._jvm.org.apache.hadoop.fs.Path(pattern)
-    return bool(path.getFileSystem(_hadoop(spark)).globStatus(path))
+    filesystem, path = _path(spark, pattern)
+    return bool(filesystem.globStatus(path))
+
+
+def qualified(spark: SparkSession, text: str) -> str:
+    filesystem, path = _path(spark, text)
+    return str(filesystem.makeQualified(path).toString())
+
+
+def print_error(spark: Any, text: str) -> None:
+    spark._jvm.java.lang.System.err.println(text)
 
 
 def _hadoop(spark: Any) -> Any:
@@ -168,7 +181,11 @@ class _PlanReader:
             constants = {name: _array([row.get(i, java)], kind)[0] for i, name, java, kind in used}
             listing = folder.files().mkString("\0")  # one round trip, however many files
             for line in listing.split("\0") if listing else ():
-                match = re.search(r"\{path=(.*); isDirectory=false; length=(\d+);.* modification_time=(\d+)", line, re.S)
+                match = re.search(
+                    r"\{path=(.*); isDirectory=false; length=(\d+);.* modification_time=(\d+)",
+                    line,
+                    re.S,
+                )
                 if not match:
                     raise Unscannable("Spark's list of files is not as expected")
                 files.append(File(match[1], int(match[2]), int(match[3]), constants))

@@ -17,13 +17,22 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from sparksketch.engine.columns import Term, quoted, resolve
-from sparksketch.engine.expressions import Call, Expression, Field, all_of, conjuncts, evaluate, fields_of
+from sparksketch.engine.expressions import (
+    Call,
+    Expression,
+    Field,
+    all_of,
+    conjuncts,
+    evaluate,
+    fields_of,
+)
 from sparksketch.engine.predicates import parse_predicate
 from sparksketch.engine.scan import File, Plan
 from sparksketch.engine.session import collect_arrow
 from sparksketch.engine.source import Source, load
 from sparksketch.engine.tasks import Unscannable
 from sparksketch.engine.types import arrow_type, has_arrow_form
+from sparksketch.naming import backticked
 from sparksketch.native import true_mask, whole
 
 _OWN_COLUMNS = ("path", "modificationTime", "length", "content")
@@ -75,7 +84,7 @@ def plan_paths(source: Source, terms: Sequence[Term], where: str | Column | None
         return result
 
     def lookup(name: str) -> tuple[Expression, pa.DataType]:
-        (term,) = resolve(source.frame, "`" + name.replace("`", "``") + "`", counted=False)
+        (term,) = resolve(source.frame, backticked(name), counted=False)
         return expression(term), wanted[term.path[0]]
 
     outputs = [expression(term) for term in terms]

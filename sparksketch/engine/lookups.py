@@ -17,18 +17,19 @@ from sparksketch.engine.tasks import as_batch
 from sparksketch.engine.types import arrow_type, schemas, spark_type
 from sparksketch.errors import SketchError
 from sparksketch.hashing.convert import python_array, python_columns
+from sparksketch.naming import backticked
 from sparksketch.sketches.items import hash_family
 
 
 def matched(
     frame: DataFrame, terms: Sequence[Term], by_name: bool = True
 ) -> tuple[DataFrame, list[Term]]:
-    """The frame's columns for these terms, by name or else by position, in types that hash alike."""
+    """The frame's columns for these terms, by name or by position, in types that hash alike."""
     given = [top_level(field) for field in frame.schema]
     if by_name and {term.name.lower() for term in terms} <= {
         column.name.lower() for column in given
     }:
-        given = resolve(frame, ["`" + term.name.replace("`", "``") + "`" for term in terms])
+        given = resolve(frame, [backticked(term.name) for term in terms])
     elif len(given) != len(terms):
         raise SketchError(f"the items need the columns {', '.join(term.name for term in terms)}")
     columns = [_like(offered, term) for offered, term in zip(given, terms, strict=True)]
@@ -54,8 +55,7 @@ def _like(offered: Term, term: Term) -> Column:
     if hasattr(type(column), "try_cast"):
         cast = column.try_cast(target)
     else:  # Spark 3.5 has it in SQL only
-        name = offered.name.replace("`", "``")
-        cast = F.expr(f"try_cast(`{name}` AS {target.simpleString()})")
+        cast = F.expr(f"try_cast({backticked(offered.name)} AS {target.simpleString()})")
     fits = cast.isNotNull()
     if not isinstance(source, T.StringType) and not isinstance(target, T.FloatType | T.StructType):
         fits &= cast.cast(source) == column
@@ -68,7 +68,7 @@ def _like(offered: Term, term: Term) -> Column:
 
 
 def as_columns(spark: SparkSession, values: Iterable[Any], terms: Sequence[Term]) -> list[pa.Array]:
-    """Python values (tuples, for several terms) as Arrow columns. Text is read as Spark casts it."""
+    """Python values (tuples, for several terms) as Arrow columns. Spark casts any text."""
     arrays = []
     for column, term in zip(python_columns(values, len(terms)), terms, strict=True):
         if isinstance(term.type, T.TimestampType):  # naive means local time, as in collect()

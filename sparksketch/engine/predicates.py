@@ -55,7 +55,7 @@ class _Parser:
             raise ValueError
 
     def joined(self, word: str) -> Expression:
-        parts = []
+        parts: list[Expression] = []
         while not parts or self.accept(word):
             parts.append(self.joined("and") if word == "or" else self.factor())
         return parts[0] if len(parts) == 1 else Call(word, tuple(parts))
@@ -83,7 +83,7 @@ class _Parser:
         negate = self.accept("not")
         if self.accept("in"):
             self.expect("(")
-            choices = []
+            choices: list[Any] = []
             while not choices or self.accept(","):
                 choices.append(self.literal(kind))
             self.expect(")")
@@ -112,7 +112,11 @@ class _Parser:
             return datetime.date.fromisoformat(token[1:-1])
         if types.is_int64(kind) and re.fullmatch(r"-?\d+", token, re.A):
             return int(token)
-        if types.is_float64(kind) and len(token) < 16 and re.fullmatch(r"-?\d+(\.\d+)?", token, re.A):
+        if (
+            types.is_float64(kind)
+            and len(token) < 16
+            and re.fullmatch(r"-?\d+(\.\d+)?", token, re.A)
+        ):
             return float(token)
         if types.is_boolean(kind):
             return {"true": True, "false": False}[token.lower()]

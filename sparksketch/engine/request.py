@@ -45,7 +45,11 @@ class Request:
         return tuple(self._places[term.path or id(term.column)] for term in terms)
 
     def add(
-        self, sketch: Sketch, terms: Sequence[Term], weight: Term | None = None, as_rows: bool = False
+        self,
+        sketch: Sketch,
+        terms: Sequence[Term],
+        weight: Term | None = None,
+        as_rows: bool = False,
     ) -> None:
         """With `as_rows` the sketch gets rows with named columns, even of one column."""
         names = tuple(term.name for term in terms) if as_rows else None

@@ -133,7 +133,7 @@ def _filesystems(spark: SparkSession, files: Sequence[File]) -> Iterator[tuple[s
     """One for each bucket, tried here first so that an unreachable one costs seconds at most."""
     for root, file in {split_uri(file.uri)[0]: file for file in files}.items():
         if root == LOCAL:
-            yield root, open_filesystem(root, {}.get)
+            yield root, open_filesystem(root)
             continue
         if not is_classic(spark):
             raise Unscannable(f"Spark Connect does not show the settings that reach {root}")

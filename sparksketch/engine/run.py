@@ -43,7 +43,7 @@ def totals(rows: Rows, job: Job) -> list[Any]:
     if rows.scan is None or len(rows.scan.tasks()) > _FAN_IN:
         shuffled = frame.repartition(_FAN_IN, "c1").sortWithinPartitions("c1")
         merge = partial(fold.merge_sorted, job, fold.as_partials)
-        frame = map_batches(shuffled, merge, _partial_types(job, []))
+        frame = map_batches(shuffled, merge, partial_types(job, []))
     return reduce(combine, fold.from_rows(frame.collect()), Partial([])).table(job).states
 
 
@@ -73,16 +73,21 @@ def answer(
         with tuned(rows.spark, _HASHED_GROUPS, max(128, job.memory_cap // size)):
             return finished(map_batches(numbered, merge, kinds))
     key_types = key_types or [rows.terms[i].wire_type for i in job.keys]
-    shuffled = _partials(rows, job, key_types).repartition("c0").sortWithinPartitions("c0", "c1")
-    return finished(map_batches(shuffled, merge, kinds))
+    return merged(_partials(rows, job, key_types), job, finish, kinds)
 
 
-def _partial_types(job: Job, key_types: Sequence[T.DataType]) -> list[T.DataType]:
+def merged(partials: DataFrame, job: Job, finish: Finish, kinds: Sequence[T.DataType]) -> DataFrame:
+    """Shuffle the rows of `fold.partials` by group, and finish each."""
+    shuffled = partials.repartition("c0").sortWithinPartitions("c0", "c1")
+    return finished(map_batches(shuffled, partial(fold.merge_sorted, job, finish), kinds))
+
+
+def partial_types(job: Job, key_types: Sequence[T.DataType]) -> list[T.DataType]:
     return [T.LongType(), T.LongType(), *key_types, *[T.BinaryType()] * len(job.feeds)]
 
 
 def _partials(rows: Rows, job: Job, key_types: Sequence[T.DataType]) -> DataFrame:
-    return rows.map(partial(fold.partials, job), _partial_types(job, key_types))
+    return rows.map(partial(fold.partials, job), partial_types(job, key_types))
 
 
 def _jvm_aggregates(rows: Rows, job: Job) -> tuple[list[str], int] | None:
@@ -92,7 +97,8 @@ def _jvm_aggregates(rows: Rows, job: Job) -> tuple[list[str], int] | None:
     """
     if rows.scan or job.prepare is not iter:
         return None
-    aggregates, total = [], 0
+    aggregates: list[str] = []
+    total = 0
     for feed in job.feeds:
         if feed.sql is None or len(feed.columns) != 1:
             return None

@@ -16,8 +16,10 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from sparksketch.engine.tasks import ship
+from sparksketch.engine.tasks import as_batch, ship
+from sparksketch.engine.types import schemas, spark_type
 from sparksketch.errors import SketchError
+from sparksketch.native import whole
 
 
 def get_session(settings: Mapping[str, str] | None = None) -> SparkSession:
@@ -87,12 +89,18 @@ def local_frame(spark: SparkSession, batch: pa.RecordBatch, schema: StructType) 
     return spark.range(1, numPartitions=1).mapInArrow(ship(lambda _: [batch]), schema)
 
 
+def arrow_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
+    spark_schema, arrow_schema = schemas(map(spark_type, table.schema.types))
+    batch = as_batch([whole(column) for column in table.columns], arrow_schema)
+    return local_frame(spark, batch, spark_schema).toDF(*table.column_names)
+
+
 def collect_arrow(frame: DataFrame) -> pa.Table | None:
     """The frame's rows on the driver; None if it has none."""
     if hasattr(type(frame), "toArrow"):
         table = frame.toArrow()
         return table if len(table) else None
-    batches = frame._collect_as_arrow()  # Spark 3.5's name for it
+    batches = getattr(frame, "_collect_as_arrow")()  # noqa: B009  # Spark 3.5's name for it
     return pa.Table.from_batches(batches) if batches else None
 
 

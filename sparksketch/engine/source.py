@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
@@ -40,7 +41,7 @@ def open_source(source: SourceLike | Source) -> Source:
         if frame.isStreaming:
             raise SketchError("the source is a stream; pass each batch from foreachBatch")
         return Source(frame)
-    given = list(source) if isinstance(source, list | tuple) else [source]
+    given: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(path, str | os.PathLike) and str(path) for path in given):
         raise SketchError("the source must be a DataFrame, a Parquet path or a list of paths")
     paths = tuple(os.fspath(path) for path in given)
@@ -48,13 +49,21 @@ def open_source(source: SourceLike | Source) -> Source:
         raise SketchError("a path must not hold credentials; put them in Spark's settings")
     spark = get_session()
     _refuse_table_formats(spark, paths)
-    reader = spark.read.format("parquet").option(jvm.VERIFY_CHECKSUMS, "true")
-    return Source(load(spark, reader, paths), paths)
+    return Source(load(spark, parquet_reader(spark), paths), paths)
+
+
+def parquet_reader(spark: SparkSession) -> DataFrameReader:
+    return spark.read.format("parquet").option(jvm.VERIFY_CHECKSUMS, "true")
+
+
+def escaped(uri: str) -> str:
+    """So that Spark takes it as one path, and not as a pattern."""
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", uri)
 
 
 def load(spark: SparkSession, reader: DataFrameReader, paths: Sequence[str]) -> DataFrame:
     # Past 32 folders Spark lists with a job of one task each, which only remote storage repays.
-    local = is_classic(spark) and spark.sparkContext.master.startswith("local")
+    local = is_classic(spark) and str(spark.sparkContext.master).startswith("local")
     local = local and not any("://" in path for path in paths)
     key = "spark.sql.sources.parallelPartitionDiscovery.threshold"
     with tuned(spark, key, 1_000_000) if local else nullcontext():
@@ -68,17 +77,36 @@ def _refuse_table_formats(spark: SparkSession, paths: Sequence[str]) -> None:
     roots |= {path.rstrip("/") for path in paths if not re.search(r"\*|\.parquet$", path)}
     for root in sorted(roots):
         for log, name in _TABLE_LOGS.items():
-            if _exists(spark, f"{root}/{log}"):
+            if exists(spark, f"{root}/{log}"):
                 raise SketchError(
                     f"{root} is a {name.title()} table, not plain Parquet: pass "
                     f"spark.read.format('{name}').load(path) or its table name"
                 )
 
 
-def _exists(spark: SparkSession, path: str) -> bool:
+def exists(spark: SparkSession, path: str) -> bool:
     if is_classic(spark):
         return jvm.exists(spark, path)
     try:
         return bool(spark.read.format("binaryFile").load(path).columns)
     except AnalysisException:
         return False
+
+
+def qualified(spark: SparkSession, path: str) -> str:
+    """A path with no scheme is on Hadoop's default file system, which may not be the local one."""
+    return jvm.qualified(spark, path) if is_classic(spark) else path
+
+
+def contents(spark: SparkSession, folder: str) -> list[str]:
+    """The names of the visible files at any depth."""
+    if not exists(spark, escaped(folder)):
+        return []
+    files = spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+    return [uri.rpartition("/")[2] for uri in files.load(escaped(folder)).inputFiles()]
+
+
+def locations(frame: DataFrame) -> list[str]:
+    """The folders that a table's files are in, and the one above its partitions."""
+    folders = {unquote(uri).rpartition("/")[0] for uri in frame.inputFiles()}
+    return sorted(folders | {re.sub(r"(/[^/]*=[^/]*)+$", "", folder) for folder in folders})

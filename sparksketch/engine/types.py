@@ -68,6 +68,10 @@ def arrow_type(kind: T.DataType) -> pa.DataType:
 def spark_type(kind: pa.DataType) -> T.DataType:
     if pa.types.is_timestamp(kind):
         return T.TimestampType() if kind.tz else T.TimestampNTZType()
+    if pa.types.is_struct(kind):
+        return T.StructType([T.StructField(field.name, spark_type(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return T.ArrayType(spark_type(kind.value_type))
     return from_arrow_type(kind, prefer_timestamp_ntz=True)
 
 

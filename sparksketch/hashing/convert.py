@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice, pairwise
-from sparksketch.hashing.arrays import is_list, list_parts
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from pyarrow import types
 
 from sparksketch.errors import SketchError
 from sparksketch.hashing import murmur
+from sparksketch.hashing.arrays import is_list, list_parts
 from sparksketch.hashing.values import Values, positional
 from sparksketch.native import Array, fixed_view, valid_mask, whole
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -52,7 +52,7 @@ def top_k(
     """
     sketch = TopK(k, capacity)
     ask = _Question(source, column, by, where, weight)
-    outputs = [*ask.request.by, "rank", *ask.terms, *BOUNDED, "guaranteed"]
+    outputs: list[Any] = [*ask.request.by, "rank", *ask.terms, *BOUNDED, "guaranteed"]
     if not exact:
         kinds = [T.IntegerType(), *ask.kinds, T.BooleanType()]
         finish = partial(top_rows, sketch.k, len(ask.terms))
@@ -96,7 +96,7 @@ def heavy_hitters(
     else:
         raise SketchError(f"min_count must be a number above 0, not {min_count!r}")
     ask = _Question(source, column, by, where, weight)
-    outputs = [*ask.request.by, *ask.terms, *BOUNDED]
+    outputs: list[Any] = [*ask.request.by, *ask.terms, *BOUNDED]
     # An exact share of fractional weights needs their exact total, which takes the whole SQL.
     sql_only = capacity > MAX_CAPACITY or (exact and share is not None and ask.fractional)
     found = None if sql_only else ask.candidates(bar, capacity)
@@ -156,7 +156,7 @@ class _Question:
         """
         finish = partial(candidate_rows, bar, len(self.terms))
         kinds = [*self.kinds, self.amount, T.LongType()]
-        outputs = [*self.request.by, *self.terms, *BOUNDED, "total", "needed"]
+        outputs: list[Any] = [*self.request.by, *self.terms, *BOUNDED, "total", "needed"]
         for _ in range(2):
             frame = present(self.with_sketch(TopK(1, capacity)).answer(finish, kinds), outputs)
             frame = frame.toDF(*self.groups, *self.items, *BOUNDED, "total", "needed")

@@ -41,7 +41,9 @@ SCHEMA = T.StructType(
         T.StructField("rows", _LONG),
         T.StructField("nulls", _LONG),
         *_BOUNDS,
-        T.StructField("top", T.ArrayType(T.StructType([T.StructField("value", _STRING), *_BOUNDS]))),
+        T.StructField(
+            "top", T.ArrayType(T.StructType([T.StructField("value", _STRING), *_BOUNDS]))
+        ),
         T.StructField("sample", T.ArrayType(_STRING)),
         T.StructField("note", _STRING),
     ]
@@ -59,7 +61,11 @@ def profile(
     """
     opened = open_source(source)
     frame = opened.frame
-    terms = list(map(top_level, frame.schema)) if columns is None else resolve(frame, columns, counted=False)
+    terms = (
+        list(map(top_level, frame.schema))
+        if columns is None
+        else resolve(frame, columns, counted=False)
+    )
     if not terms:
         raise SketchError("there are no columns to profile")
     notes = [_obstacle(term) for term in terms]
@@ -81,7 +87,9 @@ def profile(
         if note:
             nulls = sum(top["estimate"] for top in facts["top"] if top["value"] == "true")
             facts = {"rows": facts["rows"], "nulls": nulls, "note": f"not sketched: {note}"}
-        report.append({"column": ".".join(term.path) or term.name, "type": term.type.simpleString(), **facts})
+        report.append(
+            {"column": ".".join(term.path) or term.name, "type": term.type.simpleString(), **facts}
+        )
     batch = pa.RecordBatch.from_pylist(report, pa.schema(arrow_type(SCHEMA)))
     return local_frame(opened.spark, batch, SCHEMA)
 
@@ -114,7 +122,9 @@ def _measure(rows: Rows, seed: int) -> list[dict[str, Any]]:
         top = zip(_shown(summary.items.take(from_numpy(best))), *amounts, strict=True)
         counts = [column[0].as_py() for column in distinct_rows(0.95, [], [distinct])]
         total, nulls, _ = tally.sums[0].tolist()
-        facts = {name: min(count, total - nulls) for name, count in zip(BOUNDED, counts, strict=True)}
+        facts = {
+            name: min(count, total - nulls) for name, count in zip(BOUNDED, counts, strict=True)
+        }
         facts["top"] = [dict(zip(("value", *BOUNDED), entry, strict=True)) for entry in top]
         facts["sample"] = _shown(sampled.field(place)) if len(sampled) else []
         report.append({"rows": total, "nulls": nulls, **facts})

@@ -122,13 +122,20 @@ def find_cutoffs(rows: Rows, keying: Keying, quota: Quota) -> Cutoffs:
     keys, after = tuple(range(width)), (width,)
     if most is not None and most <= (ONE_PASS_GROUP_QUOTA if width else ONE_PASS_QUOTA):
         weight = width if keying.weighted else None
-        feed = Feed(partial(LowestKeys, most, keying.seed), after if keying.seed is None else (), None, weight)
+        feed = Feed(
+            partial(LowestKeys, most, keying.seed),
+            after if keying.seed is None else (),
+            None,
+            weight,
+        )
         kinds = [_LONG, _LONG, _DOUBLE, _DOUBLE]
         found, numbers = _collect(rows, Job([feed], keys), partial(_around, quota), kinds)
         return Cutoffs(found, *numbers)
 
     steps = 8 if width else 256  # buckets for each unit of key; a bucket holds about quota / steps
-    job = Job([Feed(partial(TopKGroups, 1, MAX_CAPACITY), after)], keys, partial(_bucketed, keying, steps))
+    job = Job(
+        [Feed(partial(TopKGroups, 1, MAX_CAPACITY), after)], keys, partial(_bucketed, keying, steps)
+    )
     kinds = [_LONG, _LONG, _DOUBLE, _DOUBLE, _LONG]
     found, (*numbers, ranks) = _collect(rows, job, partial(_boundaries, quota, steps), kinds)
     cutoffs = Cutoffs(found, *numbers)  # for now, `last` and `first_out` are the bucket's edges
@@ -158,7 +165,9 @@ def _collect(
         empty = [pa.nulls(0, arrow_type(kind)) for kind in (*key_types, *kinds)]
         columns = empty if table is None else [whole(column) for column in table.columns]
     width = len(job.keys)
-    return columns[:width], [fixed_view(c, c.type.to_pandas_dtype()).copy() for c in columns[width:]]
+    return columns[:width], [
+        fixed_view(c, c.type.to_pandas_dtype()).copy() for c in columns[width:]
+    ]
 
 
 def _around(quota: Quota, keys: Columns, states: list[LowestKeys]) -> Columns:

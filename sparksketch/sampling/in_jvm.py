@@ -25,7 +25,7 @@ from sparksketch.sampling.design import Design
 
 _STEPS = 4  # buckets for each unit of key, when weights make the bar a matter of a histogram
 _HASHABLE = T.NumericType | T.StringType | T.BinaryType | T.BooleanType | T.DateType
-_HASHABLE |= T.TimestampType | T.TimestampNTZType | T.StructType | T.ArrayType  # type: ignore[assignment]
+_HASHABLE |= T.TimestampType | T.TimestampNTZType | T.StructType | T.ArrayType
 
 
 def sample_frame(design: Design) -> DataFrame:
@@ -58,7 +58,10 @@ class _Sampler:
         """The source's columns, then groups, units and weight."""
         design = self.design
         weight = design.weight.checked_weight().cast("double") if design.weight else F.lit(1.0)
-        units = [t.column.cast("long") if isinstance(t.type, T.IntegralType) else t.column for t in design.unit]
+        units = [
+            t.column.cast("long") if isinstance(t.type, T.IntegralType) else t.column
+            for t in design.unit
+        ]
         rows = filtered(design.source.frame, design.where)
         rows = rows.select("*", *[term.column for term in design.by], *units, weight)
         return rows.toDF(*self.columns, *self.groups, *self.units, "w")
@@ -123,7 +126,8 @@ class _Sampler:
         """The rows with their group's numbers, which follow the group columns in `numbers`."""
         names = numbers.columns[len(self.groups) :]
         if not self.groups:
-            values = zip(numbers.schema, (numbers.collect() or [[None] * len(names)])[0], strict=True)
+            found = [*map(tuple, numbers.collect()), (None,) * len(names)]
+            values = zip(numbers.schema, found[0], strict=True)
             return rows.select("*", *[F.lit(v).cast(f.dataType).alias(f.name) for f, v in values])
         twins = [f"_{name}" for name in self.groups]
         numbers = F.broadcast(materialize(numbers.toDF(*twins, *names)))
@@ -135,7 +139,10 @@ class _Sampler:
         terms = [replace(t, column=F.col(g)) for t, g in zip(design.by, self.groups, strict=True)]
         quota = design.quota
         if quota.fraction is not None:  # a share of all the rows, not of the candidates
-            terms, quota = [*terms, Term(F.coalesce(self._quota(), F.lit(0)), "", T.LongType())], Quota()
+            terms, quota = (
+                [*terms, Term(F.coalesce(self._quota(), F.lit(0)), "", T.LongType())],
+                Quota(),
+            )
         terms.append(Term(F.col("key"), "", T.DoubleType()))
         keyed = candidates.dropDuplicates([*self.groups, *self.units]) if self.units else candidates
         keyed = keyed.select(*[term.wire().alias(f"c{i}") for i, term in enumerate(terms)])
@@ -147,7 +154,9 @@ class _Sampler:
         batch = as_batch([*cutoffs.keys[: len(design.by)], *map(from_numpy, arrays)], arrow_schema)
         numbers = local_frame(rows.sparkSession, batch, spark_schema)
         numbers = numbers.toDF(*self.groups, "cutoff", "first_out", "quota")
-        restored = [term.restore(F.col(g)).alias(g) for term, g in zip(design.by, self.groups, strict=True)]
+        restored = [
+            term.restore(F.col(g)).alias(g) for term, g in zip(design.by, self.groups, strict=True)
+        ]
         chosen = self._joined(candidates, numbers.select(*restored, "cutoff", "first_out", "quota"))
         chosen = chosen.where(F.col("key") < F.col("cutoff"))
         if chosen.where(F.col("bar").isNotNull() & (F.col("first_out") == float("inf"))).count():

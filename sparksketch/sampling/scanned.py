@@ -41,7 +41,9 @@ def _sampled(
     for piece in pieces:
         with open_piece(recipe, piece) as file:
             for group in file.row_groups():
-                winners = _winners(keying, cutoffs, bars, file.chunks(group, recipe.outputs[:split]))
+                winners = _winners(
+                    keying, cutoffs, bars, file.chunks(group, recipe.outputs[:split])
+                )
                 for columns, weights in file.take(group, winners, recipe.outputs[split:]):
                     yield [*columns, from_numpy(weights)] if with_weights else columns
 

@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.errors import SketchError, whole_number
-from sparksketch.hashing.convert import to_python
 from sparksketch.hashing.values import Values
 from sparksketch.native import Array, from_numpy
 from sparksketch.sketches import items, records

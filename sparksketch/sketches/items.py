@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -150,12 +150,19 @@ def take_items(values: Values, rows: Array, kind: pa.DataType) -> pa.Array:
     return plain_items(as_type(values.take(rows), kind))
 
 
-def sort_keys(array: pa.Array) -> Iterator[pa.Array]:
-    """Columns that order values as Spark's ORDER BY does: nulls first and NaN last."""
-    yield array.is_valid()
+def sort_order(columns: Sequence[pa.Array]) -> pa.Array:
+    """As Spark's ORDER BY: nulls first and NaN last."""
+    keys = [key for column in columns for key in _sort_keys(column)]
+    table = pa.Table.from_arrays(keys, [str(i) for i in range(len(keys))])
+    return pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+
+
+def _sort_keys(array: pa.Array) -> Iterator[pa.Array]:
+    if array.null_count:
+        yield array.is_valid()
     if types.is_struct(array.type):
         for field in array.flatten():
-            yield from sort_keys(field)
+            yield from _sort_keys(field)
     elif is_list(array.type):  # Arrow cannot sort lists; any fixed order will do
         yield records.encode(array)
     elif not types.is_null(array.type):

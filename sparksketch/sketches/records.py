@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -221,7 +222,7 @@ def family_of(data: bytes) -> Family:
     return Family(data[3])
 
 
-def read(family: Family, sketches: pa.Array, layout: str) -> list[Array | pa.Array]:
+def read(family: Family, sketches: pa.Array, layout: str) -> list[Any]:
     """The fields that `write` took. In the layout, i is int64, f is float64 and b is binary."""
     sketches = sketches.cast(pa.large_binary())
     offsets, data = binary_view(sketches)

@@ -69,7 +69,9 @@ def _bounded(columns: Any) -> pa.Array:
 
 
 def hll_bounds(kind: pa.DataType, confidence: float, column: pa.Array) -> pa.Array:
-    return _for_distinct(column, kind, lambda part: _bounded(unions([part], survey(part)[0], confidence)))
+    return _for_distinct(
+        column, kind, lambda part: _bounded(unions([part], survey(part)[0], confidence))
+    )
 
 
 def hll_estimate(kind: pa.DataType, column: pa.Array) -> pa.Array:
@@ -83,7 +85,9 @@ def hll_overlap(
     valid = valid_mask(first) & valid_mask(second)
     first, second = first.filter(from_numpy(valid)), second.filter(from_numpy(valid))
     left, right = first.dictionary_encode(), second.dictionary_encode()
-    pairs = fixed_view(left.indices, np.int32).astype(np.int64) << 32 | fixed_view(right.indices, np.int32)
+    pairs = fixed_view(left.indices, np.int32).astype(np.int64) << 32 | fixed_view(
+        right.indices, np.int32
+    )
     _, distinct, places = np.unique(pairs, return_index=True, return_inverse=True)
     parts = [pa.nulls(0, kind)]
     for rows in map(from_numpy, np.array_split(distinct, 1 + len(distinct) // 256)):
@@ -152,11 +156,15 @@ def top_k_items(kind: pa.DataType, column: pa.Array) -> pa.Array:
 
 
 def reservoir_items(kind: pa.DataType, column: pa.Array) -> pa.Array:
-    return _lists(kind, column, lambda data: _as(Reservoir.from_bytes(data).to_arrow(), kind.value_type))
+    return _lists(
+        kind, column, lambda data: _as(Reservoir.from_bytes(data).to_arrow(), kind.value_type)
+    )
 
 
-def build_from_sql(family: type[Sketch], names: tuple[str, ...], *columns: pa.Array) -> bytes | None:
-    """The value, then optional arguments as `names` lists them; all but the weight are constants."""
+def build_from_sql(
+    family: type[Sketch], names: tuple[str, ...], *columns: pa.Array
+) -> bytes | None:
+    """The value, then optional arguments as `names` lists them: constants, but for the weight."""
     value, *rest = columns
     if len(rest) > len(names):
         raise SketchError(f"too many arguments; after the value come only: {', '.join(names)}")

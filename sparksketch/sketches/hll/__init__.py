@@ -13,8 +13,8 @@ from typing import Self
 from sparksketch.errors import whole_number
 from sparksketch.sketches.hll.format import MAX_PRECISION, MIN_PRECISION
 from sparksketch.sketches.hll.groups import HllGroups
-from sparksketch.sketches.protocol import SingleGroup, require_alike
 from sparksketch.sketches.hll.overlap import Estimate, overlap
+from sparksketch.sketches.protocol import SingleGroup, require_alike
 
 
 class HyperLogLog(SingleGroup[HllGroups]):

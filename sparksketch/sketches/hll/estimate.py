@@ -35,7 +35,7 @@ class Estimates(NamedTuple):
         """Whole numbers, either side of the rounded estimate."""
         tail = (1 - proportion("confidence", confidence)) / 2
         z = -NormalDist().inv_cdf(tail)
-        # Truth over estimate is close to a gamma variable; these are Wilson and Hilferty's quantiles.
+        # Truth over estimate is close to a gamma variable: Wilson and Hilferty's quantiles.
         centre, spread = 1 - self.variance / 9, z * np.sqrt(self.variance) / 3
         raw = self.value * (1 + self.variance)
         lower, upper = raw * (centre - spread) ** 3, raw * (centre + spread) ** 3

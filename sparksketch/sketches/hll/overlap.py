@@ -47,7 +47,9 @@ def _signed_sum(plus: list[Estimate], minus: Estimate, least: Array, most: Array
     value = sum(part.estimate for part in plus) - minus.estimate
     below = [p.estimate - p.lower for p in plus] + [minus.upper - minus.estimate]
     above = [p.upper - p.estimate for p in plus] + [minus.estimate - minus.lower]
-    down, up = (np.ceil(np.hypot.reduce(np.array(d, float))).astype(np.int64) for d in (below, above))
+    down, up = (
+        np.ceil(np.hypot.reduce(np.array(d, float))).astype(np.int64) for d in (below, above)
+    )
     return Estimate(*(np.clip(v, least, most) for v in (value, value - down, value + up)))
 
 
@@ -61,7 +63,9 @@ def overlap(first: pa.Array, second: pa.Array, confidence: float) -> Overlap:
     both = unions([first, second], precisions, confidence)
     zero = np.zeros(len(first), np.int64)
     shared = _signed_sum([a, b], both, zero, np.minimum(a.upper, b.upper))
-    shared = shared._replace(estimate=np.minimum(shared.estimate, np.minimum(a.estimate, b.estimate)))
+    shared = shared._replace(
+        estimate=np.minimum(shared.estimate, np.minimum(a.estimate, b.estimate))
+    )
     shared = shared._replace(lower=np.minimum(shared.lower, shared.estimate))
     only = _signed_sum([both], b, np.maximum(a.lower - b.upper, 0), a.upper)
     only = only._replace(estimate=np.clip(a.estimate - shared.estimate, only.lower, only.upper))

@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparksketch.errors import SketchError
 from sparksketch.hashing.values import Values
@@ -69,18 +68,16 @@ class Summary(NamedTuple):
         return -smallest(-values, self.groups, len(self.errors), k - 1, 0)[1]
 
     def ranked(self, wanted: Array) -> tuple[Array, Array]:
-        """The wanted entries by group, then estimate (largest first), then item; and their ranks."""
+        """The wanted entries by group, then estimate (largest first), then item; and ranks."""
         entries = np.flatnonzero(wanted)
         keys = [from_numpy(self.groups[entries]), from_numpy(-self.seen[entries])]
-        keys += items.sort_keys(self.items.take(from_numpy(entries)))
-        table = pa.Table.from_arrays(keys, [str(i) for i in range(len(keys))])
-        order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
+        order = items.sort_order([*keys, self.items.take(from_numpy(entries))])
         entries = entries[fixed_view(order, np.int64)]
         groups = self.groups[entries]
         return entries, np.arange(1, len(entries) + 1) - np.searchsorted(groups, groups)
 
     def top(self, k: int) -> tuple[Array, Array, Array]:
-        """Each group's best k entries, their ranks, and whether each is surely in the true top k."""
+        """Each group's best k entries, their ranks, and whether each is surely in the top k."""
         entries, ranks = self.ranked(self.seen >= self.kth_largest(self.seen, k)[self.groups])
         entries, ranks = entries[ranks <= k], ranks[ranks <= k]
         lower, upper = self.bounds()

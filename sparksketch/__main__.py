@@ -1,0 +1,3 @@
+from sparksketch.cli import main
+
+main()

@@ -1,0 +1,131 @@
+"""One run of a command: a quiet Spark, a progress bar, and one line for any error."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sparksketch.cli.text import printable
+from sparksketch.errors import SketchError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+class Run(ExitStack):
+    def __init__(self, verbose: bool, table: str | None) -> None:
+        super().__init__()
+        self.verbose, self.table = verbose, table
+        self.submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # by spark-submit
+        self._bar = self.enter_context(ExitStack())
+        if verbose:
+            handler = logging.Handler()
+            handler.emit = lambda record: self.say(record.getMessage())  # type: ignore[method-assign]
+            logger = logging.getLogger("sparksketch")
+            logger.setLevel(logging.INFO)
+            logger.addHandler(handler)
+            self.callback(logger.removeHandler, handler)
+        else:
+            self.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
+            logging.disable()  # PySpark logs each failed query with its stack trace
+            self.callback(logging.disable, logging.NOTSET)
+
+    @property
+    def has_spark(self) -> bool:
+        return "spark" in self.__dict__
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        from sparksketch.engine.session import get_session, is_classic, plain_errors
+
+        # The JVM takes seconds to start; meanwhile, load what the answer will need.
+        loader = threading.Thread(target=import_module, args=["sparksketch.sketches.answers"])
+        loader.start()
+        settings = {"spark.ui.showConsoleProgress": "false"}
+        if not self.verbose:
+            settings["spark.log.level"] = "OFF"
+        if not self.submitted:
+            settings["spark.ui.enabled"] = "false"
+        if self.table:
+            settings["spark.sql.catalogImplementation"] = "hive"
+        with ExitStack() as starting:
+            if not self.verbose and not self.submitted:
+                starting.enter_context(_diverted())
+            spark = get_session(settings)
+        loader.join()
+        self.enter_context(plain_errors())
+        if sys.stderr.isatty():
+            tracker = spark.sparkContext.statusTracker() if is_classic(spark) else None
+            self._bar.enter_context(_progress(tracker))
+        return spark
+
+    def end_progress(self) -> None:
+        self._bar.close()
+
+    def say(self, text: str) -> None:
+        """To standard error. spark-submit joins Python's to standard output, so use the JVM's."""
+        if self.submitted:
+            from sparksketch.engine.jvm import print_error
+
+            print_error(self.spark, printable(text))
+        else:
+            print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def _diverted() -> Iterator[None]:
+    """A JVM started in here writes to a scratch file: it has notices that no setting stops."""
+    saved = [os.dup(1), os.dup(2)]
+    with tempfile.TemporaryFile() as log:
+        try:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+            yield
+        except SketchError as error:
+            log.seek(0)
+            lines = log.read().decode(errors="replace").splitlines()
+            said = [line for line in lines if "Error" in line or "Exception" in line]
+            raise SketchError(" ".join([str(error), *said[-1:]])) from error
+        finally:
+            for number, descriptor in enumerate(saved, 1):
+                os.dup2(descriptor, number)
+                os.close(descriptor)
+
+
+@contextmanager
+def _progress(tracker: Any) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
+    done = threading.Event()
+
+    def follow() -> None:
+        while tracker and not done.wait(0.2):
+            stages = [s for s in map(tracker.getStageInfo, tracker.getActiveStageIds()) if s]
+            if total := sum(stage.numTasks for stage in stages):
+                finished = sum(stage.numCompletedTasks for stage in stages)
+                label = f"{finished}/{total} tasks"
+                bar.update(task, description=label, completed=finished, total=total + 0.01)
+
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task("planning", total=None)
+        follower = threading.Thread(target=follow, daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            done.set()
+            follower.join()

@@ -1,0 +1,78 @@
+"""The input of a rollup from paths: which files are there, and reading only some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparksketch.engine import jvm, listing
+from sparksketch.engine.columns import Term
+from sparksketch.engine.expressions import Field
+from sparksketch.engine.rows import Rows
+from sparksketch.engine.scan import File
+from sparksketch.engine.session import is_classic
+from sparksketch.engine.source import Source, escaped, load, parquet_reader
+from sparksketch.engine.tasks import Unscannable
+from sparksketch.errors import SketchError
+
+_FILE = "\0file"  # no column can have this name
+
+
+def list_inputs(source: Source) -> dict[str, File]:
+    files = None
+    if is_classic(source.spark):
+        try:
+            files = jvm.read_plan(source.frame.select()).files
+        except Unscannable:
+            files = None
+    if files is None:
+        files = listing.list_files(source).files
+    result = {file.uri: file for file in files if file.size}
+    if len(result) < sum(bool(file.size) for file in files):
+        raise SketchError("the paths name one file twice, so its rows would be counted twice")
+    return result
+
+
+def with_schema_of(source: Source, file: File) -> Source:
+    """Spark types a folder by its first file. New files may have widened a column, or added one."""
+    newest = {f.name.lower(): f for f in source.spark.read.parquet(escaped(file.uri)).schema}
+    partitions = {name.lower() for name in file.constants}
+    fields = []
+    for field in source.frame.schema:
+        other = newest.pop(field.name.lower(), field)
+        fields.append(field if field.name.lower() in partitions else other)
+    schema = T.StructType([*fields, *newest.values()])
+    if schema == source.frame.schema:
+        return source
+    frame = load(source.spark, parquet_reader(source.spark).schema(schema), source.paths)
+    return Source(frame, source.paths)
+
+
+def only_files(
+    source: Source, rows: Rows, uris: Collection[str]
+) -> tuple[Rows, Sequence[tuple[str, str]]]:
+    """The rows of these files, with a last column that names the file; and each name's URI."""
+    terms = [*rows.terms, Term(F.col("_metadata.file_path"), "file", T.StringType())]
+    if rows.scan:
+        files = [
+            file._replace(constants={**file.constants, _FILE: pa.scalar(file.uri)})
+            for file in rows.scan.files
+            if file.uri in uris
+        ]
+        scan = replace(rows.scan, files=files).with_outputs(
+            [*rows.scan.recipe.outputs, Field(_FILE)]
+        )
+        result, names = Rows(rows.frame, terms, scan), [(file.uri, file.uri) for file in files]
+    else:
+        found = listing.list_files(source)
+        pairs = zip(found.escaped, found.files, strict=True)
+        names = [(name, file.uri) for name, file in pairs if file.uri in uris]
+        frame = source.frame.where(terms[-1].column.isin([name for name, _ in names]))
+        result = Rows(frame.select(*[t.wire().alias(f"c{i}") for i, t in enumerate(terms)]), terms)
+    for uri in sorted(set(uris) - {uri for _, uri in names})[:1]:
+        raise SketchError(f"{uri} was listed but is gone; run again")
+    return result, names

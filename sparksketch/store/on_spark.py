@@ -1,0 +1,127 @@
+"""Questions to a store, for users of Spark: a DataFrame out, and a job if the store is large."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+
+from sparksketch.engine import fold, jvm, run
+from sparksketch.engine.rows import log, map_batches
+from sparksketch.engine.session import (
+    arrow_frame,
+    collect_arrow,
+    get_session,
+    is_classic,
+    parallelism,
+    plain_errors,
+)
+from sparksketch.engine.source import PathLike
+from sparksketch.engine.tasks import Unscannable
+from sparksketch.engine.types import spark_type
+from sparksketch.errors import SketchError
+from sparksketch.native import whole
+from sparksketch.sketches.index import HashIndex
+from sparksketch.store.folder import Folder
+from sparksketch.store.manifest import Manifest
+from sparksketch.store.reading import Query, group_hashes, on_current_state
+
+Names = str | Sequence[str]
+
+
+def open_folder(spark: SparkSession, store: PathLike) -> Folder:
+    return Folder(store, jvm.hadoop_settings(spark)) if is_classic(spark) else Folder(store)
+
+
+@plain_errors()
+def query(
+    store: PathLike,
+    *,
+    distinct: Names | None = None,
+    top: Names | None = None,
+    frequency: Names | None = None,
+    items: Iterable[Any] | DataFrame | None = None,
+    start: datetime.date | str | None = None,
+    end: datetime.date | str | None = None,
+    by: Names | None = None,
+    where: str | Column | None = None,
+    every: str | None = None,
+    window: int | None = None,
+    k: int = 10,
+    confidence: float = 0.95,
+) -> DataFrame:
+    """Answer from a store: [period,] by…, then the columns of the matching question.
+
+    `start` and `end` are inclusive. `by` and `where` use the store's groups. With `every` ("day",
+    "week" or "month") a period is named by its first day; with a `window` of days, by its last.
+    """
+    spark = get_session()
+    folder = open_folder(spark, store)
+    given: Any = items
+    if hasattr(given, "sparkSession"):
+        given = [tuple(row) for row in given.collect()]
+    elif given is not None and not isinstance(given, str | bytes):
+        given = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+
+    def action(manifest: Manifest) -> DataFrame:
+        question = Query(
+            folder,
+            manifest,
+            distinct=distinct,
+            top=top,
+            frequency=frequency,
+            items=given,
+            start=start,
+            end=end,
+            by=by,
+            every=every,
+            window=window,
+            k=k,
+            confidence=confidence,
+        )
+        if where is not None:
+            _apply_where(spark, question, where)
+        if question.is_small:
+            log.info("store: %d file(s), merged on the driver", len(question.files))
+            return arrow_frame(spark, question.answer())
+        log.info("store: %d file(s), merged on the executors", len(question.files))
+        return _distributed(spark, question)
+
+    return on_current_state(folder, action)
+
+
+def _apply_where(spark: SparkSession, question: Query, where: str | Column) -> None:
+    names = question.settings.by
+    if not names:
+        raise SketchError("where filters the store's groups, and it has none")
+    try:
+        question.parse_where(where)
+    except Unscannable:
+        groups = pa.Table.from_arrays(question.distinct_groups(range(len(names))), names)
+        passed = collect_arrow(arrow_frame(spark, groups).where(where))
+        question.allowed = HashIndex()
+        if passed is not None:
+            question.allowed.assign(group_hashes([whole(column) for column in passed.columns]))
+
+
+def _distributed(spark: SparkSession, question: Query) -> DataFrame:
+    tasks = max(1, min(len(question.files), 2 * parallelism(spark)))
+    kinds = [spark_type(kind) for kind in question.types]
+    work = partial(_partials, question, tasks)
+    partial_types = run.partial_types(question.job, kinds[: len(question.job.keys)])
+    partials = map_batches(spark.range(tasks, numPartitions=tasks), work, partial_types)
+    frame = run.merged(partials, question.job, question.finish, kinds)
+    return (frame if question.periods.labelled else frame.drop("c0")).toDF(*question.names)
+
+
+def _partials(
+    question: Query, tasks: int, batches: Iterable[pa.RecordBatch]
+) -> Iterator[fold.Columns]:
+    count = len(question.files)
+    for task in (number for batch in batches for number in batch.column(0).to_pylist()):
+        files = question.files[task * count // tasks : (task + 1) * count // tasks]
+        yield from fold.as_rows(question.partial_tables(files, blanks=task == 0))

@@ -1,0 +1,264 @@
+"""Bringing a store up to date with its input."""
+
+from __future__ import annotations
+
+import json
+import zoneinfo
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from dataclasses import replace as updated
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparksketch.engine import run
+from sparksketch.engine.columns import Term, require_portable, resolve_some
+from sparksketch.engine.fold import Feed, Job
+from sparksketch.engine.request import Request
+from sparksketch.engine.rows import Rows
+from sparksketch.engine.session import plain_errors
+from sparksketch.engine.source import PathLike, Source, SourceLike, escaped, exists, open_source
+from sparksketch.engine.types import arrow_type
+from sparksketch.errors import SketchError
+from sparksketch.naming import listed
+from sparksketch.sketches.tally import Tally
+from sparksketch.storage import split_uri
+from sparksketch.store import inputs, lock
+from sparksketch.store.changes import day_text, reconcile
+from sparksketch.store.folder import Folder
+from sparksketch.store.manifest import KINDS, Contribution, DataFile, Manifest, Settings
+from sparksketch.store.on_spark import open_folder
+from sparksketch.store.writing import with_days, write_groups
+
+Names = str | Sequence[str | Sequence[str]]
+_BATCH = "batch:"
+
+
+@dataclass(frozen=True)
+class RollupSummary:
+    read: list[str] = field(default_factory=list)  # files, or the batch
+    replaced: list[str] = field(default_factory=list)  # earlier contributions taken out
+    unchanged: int = 0  # files skipped
+    rows: int = 0  # read, those with a null time included
+    null_times: int = 0  # rows left out for having no day
+    days: list[str] = field(default_factory=list)  # that the rows fell on
+
+
+@plain_errors()
+def rollup(
+    source: SourceLike,
+    store: PathLike,
+    *,
+    time: str,
+    timezone: str = "UTC",
+    by: str | Sequence[str] | None = None,
+    distinct: Names = (),
+    top: Names = (),
+    frequency: Names = (),
+    batch: str | None = None,
+    replace: str | Sequence[str] | None = None,
+    precision: int = 14,
+    capacity: int = 1024,
+    epsilon: float = 0.001,
+    delta: float = 0.01,
+) -> RollupSummary:
+    """Keep sketches of these columns, for each day and group, in the folder `store`.
+
+    From paths it reads only new and changed files. A DataFrame needs a `batch` name, and replaces
+    an earlier load of that name. Each entry of `distinct`, `top` and `frequency` is a name, or a
+    tuple of names taken together. Where vanished files may or may not have been rewritten, it
+    stops; `replace` then gives patterns for those that were, or [] for none.
+    """
+    try:
+        zoneinfo.ZoneInfo(timezone)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise SketchError(
+            f"unknown time zone {timezone!r}; use a name such as Europe/Paris"
+        ) from None
+    opened = open_source(source)
+    if not opened.paths and not batch:
+        raise SketchError("a DataFrame needs batch='a name', so that a rerun can replace its rows")
+    measures = [[listed(entry) for entry in listed(given)] for given in (distinct, top, frequency)]
+    if not any(measures):
+        raise SketchError("give at least one column for distinct, top or frequency")
+    wanted = Settings(time, timezone, listed(by), *measures, precision, capacity, epsilon, delta)  # type: ignore[call-arg, arg-type]
+    for kind in KINDS:
+        wanted.sketch(kind)
+    folder = open_folder(opened.spark, store)
+    with folder.errors():
+        folder.manifest()  # refuse a stranger's folder before putting a lock in it
+        load = _Load(opened, folder, wanted, batch, None if replace is None else listed(replace))
+        with lock.writing(folder) as check_lock:
+            return load.run(check_lock)
+
+
+def _name(term: Term) -> str:
+    """A spelling that does not depend on the case in which the user typed it."""
+    return ".".join(term.path) if term.path else term.name
+
+
+class _Load:
+    def __init__(
+        self,
+        source: Source,
+        folder: Folder,
+        wanted: Settings,
+        batch: str | None,
+        replace: Sequence[str] | None,
+    ) -> None:
+        self.folder, self.batch, self.replace = folder, batch, replace
+        self.files = {} if batch else inputs.list_inputs(source)
+        places = [split_uri(uri) for uri in (*source.paths, *self.files)]
+        if any(
+            root == folder.root and f"{folder.path}/".startswith(f"{path}/")
+            for root, path in places
+        ):
+            raise SketchError("the store must not be inside its own input")
+        if self.files:
+            newest = max(self.files.values(), key=lambda file: (file.modified, file.uri))
+            source = inputs.with_schema_of(source, newest)
+        self.request = Request(source)
+        self.terms: dict[str, Term] = {}
+        resolve = partial(self._resolve, source.frame)
+        measures = {
+            kind: [
+                list(names) for names in sorted({tuple(resolve(c)) for c in getattr(wanted, kind)})
+            ]
+            for kind in KINDS
+        }
+        by = resolve(wanted.by) if wanted.by else []
+        self.settings = updated(wanted, time=resolve([wanted.time])[0], by=by, **measures)  # type: ignore[arg-type]
+        when = self.terms[self.settings.time]
+        if not isinstance(when.type, T.DateType | T.TimestampType | T.TimestampNTZType):
+            raise SketchError(
+                f"time column '{when.name}' is {when.type.simpleString()}, not a date or timestamp"
+            )
+
+    def _resolve(self, frame: DataFrame, names: Sequence[Any]) -> list[str]:
+        if not all(isinstance(name, str) for name in names):
+            raise SketchError("a store records columns by name; add an expression with withColumn")
+        terms = require_portable(resolve_some(frame, names))
+        self.terms |= {_name(term): term for term in terms}
+        return [_name(term) for term in terms]
+
+    def run(self, check_lock: Callable[[], None]) -> RollupSummary:
+        folder = self.folder
+        old = folder.manifest()
+        if old is None or not old.sources:
+            old = Manifest(self.settings)
+            folder.commit(old)  # marks the folder as ours before any data goes in
+        old.settings.require_same(self.settings)
+        columns = [(name, arrow_type(term.wire_type)) for name, term in self.terms.items()]
+        types = old.widened(columns)
+        folder.verify(old.files)
+        try:
+            new, summary = self._next_state(old)
+            if new:
+                folder.verify(new.files)
+                check_lock()
+                folder.commit(updated(new, types=types))
+            return summary
+        finally:
+            check_lock()
+            folder.sweep(folder.manifest() or old)
+
+    def _next_state(self, old: Manifest) -> tuple[Manifest | None, RollupSummary]:
+        known = {source.name: source for source in old.sources}
+        first = max((source.id for source in old.sources), default=0) + 1
+        if self.batch:
+            facts = [(_BATCH + self.batch, 0, 0)]
+        else:
+            unread = {(uri, file.size, file.modified) for uri, file in self.files.items()}
+            facts = sorted(unread - {(s.name, s.size, s.modified) for s in old.sources})
+        incoming = [Contribution(first + i, *fact) for i, fact in enumerate(facts)]
+        files = self._read(incoming) if incoming else []
+        kept: list[Contribution] = []
+        if self.batch:
+            replaced = [known[s.name] for s in incoming if s.name in known]
+        else:
+            stored = [source for source in old.sources if not source.name.startswith(_BATCH)]
+            replaced, kept = reconcile(stored, incoming, self._is_gone, self.replace)
+        days = [entry for source in incoming for entry in source.days]
+        summary = RollupSummary(
+            [source.name for source in incoming],
+            [source.name for source in replaced],
+            0 if self.batch else len(self.files) - len(incoming),
+            sum(rows for _, rows, _ in days),
+            sum(rows for day, rows, _ in days if day is None),
+            [day_text(day) for day in sorted({day for day, _, _ in days} - {None})],
+        )
+        if self.batch and replaced and replaced[0].days == incoming[0].days:
+            return None, updated(summary, replaced=[])
+        if not incoming and not replaced:
+            return None, summary
+        dead, settled = {source.id for source in replaced}, {source.id for source in kept}
+        staying, retired = self._without(old.files, dead)
+        sources = [
+            updated(s, settled=s.settled or s.id in settled)
+            for s in old.sources
+            if s.id not in dead
+        ]
+        state = Manifest(
+            self.settings, old.generation + 1, [], staying + files, sources + incoming, retired
+        )
+        return state, summary
+
+    def _is_gone(self, uri: str) -> bool:
+        return uri not in self.files and not exists(self.request.source.spark, escaped(uri))
+
+    def _read(self, incoming: Sequence[Contribution]) -> list[DataFile]:
+        """Sketch the input into new data files, and fill in each contribution's days."""
+        request, settings = self.request, self.settings
+
+        def place(names: Sequence[str]) -> tuple[int, ...]:
+            return request.place([self.terms[name] for name in names])
+
+        place([settings.time])
+        groups = place(settings.by)
+        feeds = [Feed(settings.sketch(m.kind).groups, place(m.columns)) for m in settings.measures]
+        count = len(request.terms)
+        feeds.insert(0, Feed(Tally, tuple(range(count))))
+        job = Job(feeds, (count, count + 1, *groups), partial(with_days, settings.timezone))
+        key_types = [T.StringType(), T.DateType(), *(request.terms[i].wire_type for i in groups)]
+        ids = {source.name: source.id for source in incoming}
+
+        def action(rows: Rows) -> list[Any]:
+            if self.batch:
+                names = {"": incoming[0].id}
+            else:
+                rows, pairs = inputs.only_files(request.source, rows, ids)
+                names = {name: ids[uri] for name, uri in pairs}
+            finish = partial(write_groups, self.folder, settings, names)
+            return run.answer(rows, job, finish, [T.StringType()], key_types).collect()
+
+        if self.batch:
+            request.place([Term(F.lit(""), "batch", T.StringType())])
+        reports = [json.loads(row[0]) for row in request.run(action)]
+        sums: dict[tuple[int, int | None], tuple[int, int]] = {}
+        for entry in (entry for report in reports for entry in report["sums"]):
+            rows, checksum = sums.get(key := (entry["source"], entry["day"]), (0, 0))
+            sums[key] = rows + entry["n_sum"], (checksum + entry["sum_sum"] + 2**63) % 2**64 - 2**63
+        for (number, day), (rows, checksum) in sorted(sums.items(), key=str):
+            incoming[number - incoming[0].id].days.append([day, rows, checksum])
+        return [DataFile(**file) for report in reports for file in report["files"]]
+
+    def _without(
+        self, files: Sequence[DataFile], dead: set[int]
+    ) -> tuple[list[DataFile], list[str]]:
+        """The data files with these sources' rows taken out, and the names that this retires."""
+        staying, retired = [], []
+        for file in files:
+            if not any(file.sources[0] <= number <= file.sources[1] for number in dead):
+                staying.append(file)
+                continue
+            retired.append(file.name)
+            if not dead.issuperset(range(file.sources[0], file.sources[1] + 1)):
+                table = self.folder.read_data(file)
+                table = table.filter(pc.invert(pc.is_in(table["source"], pa.array(dead))))
+                staying += [self.folder.write_data(table)] if len(table) else []
+        return staying, retired

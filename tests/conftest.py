@@ -1,0 +1,85 @@
+"""One SparkSession for the whole run: classic, or Spark Connect with --connect."""
+
+import logging
+import os
+import sys
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+os.environ.update(
+    PYSPARK_PYTHON=sys.executable,
+    PYSPARK_DRIVER_PYTHON=sys.executable,
+    SPARK_LOCAL_IP="127.0.0.1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--connect", action="store_true", help="run Spark tests through Spark Connect")
+    parser.addoption("--conf", action="append", default=[], help="a Spark setting, as key=value")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if config.getoption("connect") and item.get_closest_marker("classic"):
+            item.add_marker(pytest.mark.skip(reason="needs classic Spark"))
+
+
+@pytest.fixture(scope="session")
+def connect(pytestconfig):
+    return pytestconfig.getoption("connect")
+
+
+@pytest.fixture(scope="session")
+def spark(pytestconfig, connect, tmp_path_factory):
+    from pyspark.sql import SparkSession
+
+    options = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "OFF",
+        "spark.driver.memory": "2g",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        **dict(pair.split("=", 1) for pair in pytestconfig.getoption("conf")),
+    }
+    builder = SparkSession.builder
+    if connect:
+        builder = builder.remote("local[2]").config(
+            "spark.connect.grpc.binding.address", "127.0.0.1"
+        )
+    else:
+        builder = builder.master("local[2]")
+    for key, value in options.items():
+        builder = builder.config(key, value)
+    session = builder.getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def setting(spark):
+    """Change a Spark setting inside a `with` block."""
+
+    @contextmanager
+    def change(key, value):
+        before = spark.conf.get(key, None)
+        spark.conf.set(key, value)
+        try:
+            yield
+        finally:
+            spark.conf.unset(key) if before is None else spark.conf.set(key, before)
+
+    return change
+
+
+@pytest.fixture
+def route(caplog):
+    """Call it for the route of the latest question: "scan" or "DataFrame"."""
+    caplog.set_level(logging.INFO, "sparksketch")
+    return lambda: [text.split()[0] for text in caplog.messages if " route: " in text][-1]
