@@ -82,4 +82,13 @@ def setting(spark):
 def route(caplog):
     """Call it for the route of the latest question: "scan" or "DataFrame"."""
     caplog.set_level(logging.INFO, "sparksketch")
-    return lambda: [text.split()[0] for text in caplog.messages if " route: " in text][-1]
+
+    def latest():
+        return latest.all()[-1]
+
+    latest.all = lambda: [
+        record.getMessage().split()[0]
+        for record in caplog.get_records("call")
+        if " route: " in record.getMessage()
+    ]
+    return latest

@@ -20,7 +20,7 @@ def write(path, options=None, **columns):
 
 def derived(frame):
     """The same rows, in a plan that the scan cannot take."""
-    return frame.limit(2**30)
+    return frame.sample(1.0, seed=0)
 
 
 def bag(frame):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_AMOUNTS = ("estimate", "lower", "upper", "rows", "nulls")
+_AMOUNTS = ("estimate", "lower", "upper", "exact", "rows", "nulls")
 _BAR_WIDTH = 20
 _LONGEST_CELL = 200
 

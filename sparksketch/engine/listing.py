@@ -32,6 +32,7 @@ from sparksketch.engine.session import collect_arrow
 from sparksketch.engine.source import Source, load
 from sparksketch.engine.tasks import Unscannable
 from sparksketch.engine.types import arrow_type, has_arrow_form
+from sparksketch.errors import SketchError
 from sparksketch.naming import backticked
 from sparksketch.native import true_mask, whole
 
@@ -84,7 +85,10 @@ def plan_paths(source: Source, terms: Sequence[Term], where: str | Column | None
         return result
 
     def lookup(name: str) -> tuple[Expression, pa.DataType]:
-        (term,) = resolve(source.frame, backticked(name), counted=False)
+        try:
+            (term,) = resolve(source.frame, backticked(name), counted=False)
+        except SketchError:  # such as current_date
+            raise Unscannable(f"'{name}' in its predicate is not a column") from None
         return expression(term), wanted[term.path[0]]
 
     outputs = [expression(term) for term in terms]

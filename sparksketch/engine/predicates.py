@@ -16,6 +16,7 @@ from pyarrow import types
 
 from sparksketch.engine.expressions import Call, Expression, Literal
 from sparksketch.engine.tasks import Unscannable
+from sparksketch.errors import SketchError
 
 Lookup = Callable[[str], tuple[Expression, pa.DataType]]  # a name → its expression and type
 
@@ -30,6 +31,8 @@ def parse_predicate(text: Any, lookup: Lookup) -> Expression:
         result = parser.joined("or")
         if parser.tokens:
             raise ValueError
+    except SketchError:  # from the lookup
+        raise
     except (ValueError, TypeError, IndexError, KeyError, OverflowError, RecursionError):
         raise Unscannable("only Spark can evaluate its predicate") from None
     return result
@@ -69,6 +72,8 @@ class _Parser:
             return inner
         name = self.tokens.pop()
         if name.lower() in _KEYWORDS or not re.fullmatch(r"`.+`|[A-Za-z_]\w*", name, re.A | re.S):
+            raise ValueError
+        if self.tokens[-1].lower() not in (*_OPERATORS, "<>", "!=", "is", "not", "in", "between"):
             raise ValueError
         return self.test(*self.lookup(name[1:-1].replace("``", "`") if name[0] == "`" else name))
 

@@ -38,13 +38,13 @@ class Zone:
         return (instants + self.offset(instants)) // DAY
 
     def midnight(self, days: Array) -> Array:
-        """The first instant of each day: the end of the gap, where the clock skips midnight."""
-        result = self.instant(days * DAY)
-        if len(self.changes):
-            skipped = result + self.offset(result) != days * DAY
-            result[skipped] = self.changes[
-                np.searchsorted(self.changes, result[skipped], "right") - 1
-            ]
+        local = days * DAY
+        result = self.instant(local)
+        begins = self.changes + np.minimum(self.offsets[:-1], self.offsets[1:])
+        if (result != local - self.offsets[np.searchsorted(begins, local, side="right")]).any():
+            raise Unscannable(
+                "a midnight is skipped or repeated, and Spark's releases differ there"
+            )
         return result
 
     def truncate(self, instants: Array, unit: int) -> Array:

@@ -7,6 +7,7 @@ each value travels with its type, whether it is null, and an exact copy where on
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,7 +47,9 @@ def make_udf(work: Callable[..., Any], returns: T.DataType, escorted: bool = Fal
         (result,) = task(columns)
         return result
 
-    return declare(sparksketch, returns, kinds.GROUPED_AGG if aggregate else kinds.SCALAR)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*type hints")
+        return declare(sparksketch, returns, kinds.GROUPED_AGG if aggregate else kinds.SCALAR)
 
 
 def call(work: Callable[..., Any], returns: T.DataType, columns: Sequence[Column]) -> Column:

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+OLD = .venv-spark35
+# Spark 3.5, with the libraries of its day.
+OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==14.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
+	mmh3==4.1.0 click==8.2.0 rich==13.7.0 pytest hypothesis scipy datasketches psutil
+
+.PHONY: demo test lint test-connect test-spark35 test-cluster bench charts
+
+$(VENV)/.%: pyproject.toml
+	test -d $(BIN) || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(OLD)/.ready: pyproject.toml Makefile
+	$(PYTHON) -m venv $(OLD)
+	$(OLD)/bin/pip install --quiet $(OLD_PACKAGES) --editable .
+	touch $@
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/flights.py
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+test-connect: $(VENV)/.test
+	$(BIN)/pytest --connect $(or $(ARGS),tests/spark)
+
+test-spark35: $(OLD)/.ready
+	$(OLD)/bin/pytest $(or $(ARGS),tests/sketches tests/spark)
+
+test-cluster: $(VENV)/.test
+	FUZZ_ROUNDS=10000 $(BIN)/pytest -m '' $(or $(ARGS),tests/cluster tests/sketches/test_formats.py)
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+charts: $(VENV)/.bench
+	$(BIN)/python benchmarks/accuracy.py docs/images/hll-error.png
+	$(BIN)/python benchmarks/chart.py .data/results.json docs/images/speed.png

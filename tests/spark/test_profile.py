@@ -1,0 +1,38 @@
+import numpy as np
+import pyarrow as pa
+from helpers import write
+from pyspark.sql import functions as F
+
+import sparksketch as ss
+
+
+def test_every_type_agrees_with_the_sql(spark, every_type):
+    frame = spark.read.parquet(every_type)
+    counts = frame.agg(*[F.count_distinct(name) for name in frame.columns]).first()
+    report = ss.profile(every_type).collect()
+    assert [(row.column, row.type) for row in report] == frame.dtypes
+    assert [(row.rows, row.nulls, row.estimate) for row in report] == [(120, 18, n) for n in counts]
+    assert all((None, 18, 18, 18) in map(tuple, row.top) for row in report)
+
+
+def test_a_map_is_listed_and_sampled_rows_line_up_across_a_wide_table(tmp_path, on_route):
+    columns = {f"c{i}": np.arange(300) + i for i in range(60)}
+    maps = pa.array([None] * 299 + [[("a", 1)]], pa.map_(pa.string(), pa.int8()))
+    *numbers, last = ss.profile(
+        on_route(write(tmp_path / "a", **columns, m=maps).rpartition("/")[0]), list(columns)
+    ).collect()
+    assert (
+        len({tuple(int(v) - i for v in row.sample) for i, row in enumerate([*numbers, last])}) == 1
+    )
+    assert len(last.sample) == 5
+    first, unsketched = ss.profile(
+        on_route(str(tmp_path)), ["c0", "m"], where="c0 >= 100"
+    ).collect()
+    assert (first.estimate, first.note) == (200, None)
+    assert (unsketched.nulls, unsketched.estimate) == (199, None)
+    assert "maps have no equality" in unsketched.note
+
+
+def test_an_empty_table(spark, events):
+    row = ss.profile(events, "user", where="id < 0").first()
+    assert (row.rows, row.estimate, row.top, row.sample) == (0, 0, [], [])

@@ -1,0 +1,389 @@
+import datetime
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import bag, rows, write, zipf
+from pyspark.sql import functions as F
+
+import sparksketch as ss
+from sparksketch.store import lock, reading
+from sparksketch.store.folder import Folder
+
+SETTINGS = {
+    "time": "ts",
+    "by": ["country", "app"],
+    "distinct": "user",
+    "top": "product",
+    "frequency": "product",
+}
+JAN_1 = np.datetime64("2026-01-01", "us")
+
+
+def day_file(path, days, size=600, seed=0, user_type="int64"):
+    """Events on these days of January 2026, counted from 0."""
+    rng = np.random.default_rng([seed, *days])
+    offsets = rng.choice(days, size) * 86_400_000_000 + rng.integers(0, 86_400_000_000, size)
+    return write(
+        path,
+        ts=pa.array(JAN_1 + offsets, pa.timestamp("us", "UTC")),
+        country=pa.array(rng.choice(["de", "fr", None], size)),
+        app=rng.integers(0, 2, size, dtype=np.int32),
+        user=pa.array(rng.integers(0, 5000, size)).cast(user_type),
+        product=[f"p{n}" for n in zipf(rng.integers(99), size, 3000)],
+    )
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class Pipeline:
+    def __init__(self, folder):
+        self.raw, self.store = folder / "raw", folder / "store"
+
+    def run(self, **options):
+        return ss.rollup(self.raw, self.store, **SETTINGS | options)
+
+    def total(self):
+        """Rows in the store, by Count-Min and by top-k. Neither forgives a double count."""
+        folder = Folder(self.store)
+        tables = [folder.read_data(file) for file in folder.manifest().files]
+        counts = {
+            sum(ss.from_bytes(data).total for table in tables for data in table[name].to_pylist())
+            for name in ("frequency_product", "top_product")
+        }
+        assert len(counts) == 1
+        return counts.pop()
+
+    def refuses(self, message, **options):
+        before = snapshot(self.store)
+        with pytest.raises(ss.SketchError, match=message):
+            self.run(**options)
+        assert snapshot(self.store) == before
+
+
+@pytest.fixture
+def pipeline(spark, tmp_path):
+    result = Pipeline(tmp_path)
+    day_file(result.raw / "a.parquet", [0])
+    day_file(result.raw / "b.parquet", [1, 2])
+    result.run()
+    return result
+
+
+@pytest.fixture(scope="module")
+def month(spark, tmp_path_factory):
+    """Loaded in two runs, with a gap of some days."""
+    result = Pipeline(tmp_path_factory.mktemp("month"))
+    for name, days in {"a": [0, 1, 2, 3, 4], "b": [4, 11, 12, 33]}.items():
+        day_file(result.raw / name, days, 9000)
+        result.run(capacity=64)
+    return result
+
+
+@pytest.fixture(params=["driver", "executors"])
+def query(request, month, monkeypatch):
+    if request.param == "executors":
+        monkeypatch.setattr(reading, "SMALL_BYTES", -1)
+    return lambda **options: ss.query(month.store, **options)
+
+
+@pytest.fixture
+def raw(spark, month):
+    day = F.expr("date_add(DATE'1970-01-01', int(unix_seconds(ts) DIV 86400))")
+    return spark.read.parquet(str(month.raw)).withColumn("day", day)
+
+
+def test_a_range_equals_the_same_question_on_raw_rows(query, raw):
+    dates = {"start": "2026-01-02", "end": datetime.date(2026, 1, 12)}
+    raw = raw.where("day BETWEEN '2026-01-02' AND '2026-01-12'")
+    assert bag(query(distinct="user", by="country", **dates)) == bag(
+        ss.count_distinct(raw, "user", by="country")
+    )
+    items = ["p0", "p9", "absent", None]
+    assert bag(query(frequency="product", items=items, **dates)) == bag(
+        ss.frequency(raw, "product", items)
+    )
+    truth = dict(raw.groupBy("product").count().collect())
+    top = query(top="product", k=5, **dates).collect()
+    assert [row.rank for row in top] == [1, 2, 3, 4, 5]
+    assert all(row.lower <= truth[row.product] <= row.upper for row in top)
+
+
+@pytest.mark.parametrize("every", ["day", "week", "month"])
+def test_every(query, raw, every):
+    period = F.col("day") if every == "day" else F.trunc("day", every)
+    result = query(distinct="user", every=every, by="app")
+    assert result.dtypes[:2] == [("period", "date"), ("app", "int")]
+    assert bag(result) == bag(ss.count_distinct(raw, "user", by=[period, "app"]))
+
+
+@pytest.mark.parametrize(
+    "where", ["country = 'de' OR app IN (1)", "upper(country) = 'DE' OR app = 1", "app > 5"]
+)
+def test_where_on_the_groups(query, raw, where):
+    assert rows(query(distinct="user", where=where)) == rows(
+        ss.count_distinct(raw, "user", where=where)
+    )
+
+
+def test_a_window_has_a_row_for_each_calendar_day(query, raw):
+    spread = raw.withColumn("period", F.explode(F.expr("sequence(day, date_add(day, 2))")))
+    expected = ss.count_distinct(
+        spread.where("period <= '2026-02-03'"), "user", by=["period", "app"]
+    )
+    result = query(distinct="user", window=3, by="app")
+    assert result.count() == 34 * 2
+    assert bag(result.where("estimate > 0")) == bag(expected)
+    later = query(distinct="user", window=3, by="app", start="2026-01-04", end="2026-01-04")
+    assert bag(later) == bag(expected.where("period = '2026-01-04'"))
+    assert rows(query(distinct="user", start="2030-01-01")) == [(0, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"distinct": "product"}, "no distinct sketch of product; it has: distinct user"),
+        ({"distinct": "user", "top": "product"}, "exactly one"),
+        ({"distinct": "user", "by": "county"}, "did you mean 'country'"),
+        ({"distinct": "user", "start": "01/02/2026"}, "must be a date"),
+        ({"distinct": "user", "start": "2026-02-01", "end": "2026-01-01"}, "after it ends"),
+        ({"distinct": "user", "every": "day", "window": 2}, "not both"),
+        ({"distinct": "user", "where": "user > 1"}, "not grouped by 'user'"),
+        ({"frequency": "product"}, "needs items"),
+    ],
+)
+def test_bad_questions(month, options, message):
+    with pytest.raises(ss.SketchError, match=message):
+        ss.query(month.store, **options)
+
+
+def test_a_rerun_reads_and_changes_nothing(pipeline):
+    before = snapshot(pipeline.store)
+    summary = pipeline.run()
+    assert (summary.read, summary.unchanged, snapshot(pipeline.store)) == ([], 2, before)
+
+
+@pytest.mark.parametrize("scan", [True, False])
+def test_only_new_files_are_read_and_late_rows_land_in_their_own_day(
+    pipeline, setting, route, scan
+):
+    day_file(pipeline.raw / "late [1] %20.parquet", [0, 5], 100, seed=1)
+    with setting("spark.sql.files.ignoreMissingFiles", str(not scan)):
+        summary = pipeline.run()
+    assert route() == ("scan" if scan else "DataFrame")
+    assert (len(summary.read), summary.rows, summary.days) == (1, 100, ["2026-01-01", "2026-01-06"])
+    assert (pipeline.total(), pipeline.run().read) == (1300, [])
+
+
+def test_a_rewritten_file_replaces_its_contribution(pipeline):
+    day_file(pipeline.raw / "b.parquet", [2], 50)
+    assert [name[-9:] for name in pipeline.run().replaced] == ["b.parquet"]
+    assert pipeline.total() == 650
+    assert [
+        row.period.day for row in ss.query(pipeline.store, distinct="user", every="day").collect()
+    ] == [1, 3]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "compacted.parquet"])
+def test_compacted_files_are_not_added_twice(pipeline, name):
+    table = pq.read_table(pipeline.raw).sort_by("user")
+    shutil.rmtree(pipeline.raw)
+    day_file(pipeline.raw / "next.parquet", [3], 7)
+    pq.write_table(table, pipeline.raw / name)
+    assert (len(pipeline.run().replaced), pipeline.total()) == (2, 1207)
+
+
+def test_a_compaction_under_way_stops_the_run(pipeline):
+    pq.write_table(pq.read_table(pipeline.raw), pipeline.raw / "compacted.parquet")
+    pipeline.refuses("compaction is under way")
+
+
+def test_history_stays_when_raw_files_expire(pipeline):
+    (pipeline.raw / "a.parquet").unlink()
+    day_file(pipeline.raw / "c.parquet", [3], 7)
+    assert (pipeline.run().replaced, pipeline.total()) == ([], 1207)
+
+
+@pytest.mark.parametrize("answer, total", [([], 1210), (["*/a.parquet"], 610)])
+def test_it_never_guesses_between_expiry_and_a_rewrite(pipeline, answer, total):
+    (pipeline.raw / "a.parquet").unlink()
+    day_file(pipeline.raw / "c.parquet", [0], 10, seed=1)
+    pipeline.refuses(r"2026-01-01 .* gone: .*a\.parquet.*--replace")
+    pipeline.refuses("matches 'typo'", replace="typo")
+    pipeline.run(replace=answer)
+    day_file(pipeline.raw / "d.parquet", [0], 1, seed=2)  # the answer is remembered
+    pipeline.run()
+    assert pipeline.total() == total + 1
+
+
+def test_a_batch_replaces_the_load_of_the_same_name(spark, tmp_path):
+    pipeline = Pipeline(tmp_path)
+    frame = spark.read.parquet(day_file(tmp_path / "a", [0, 1]))
+    with pytest.raises(ss.SketchError, match="needs batch"):
+        ss.rollup(frame, pipeline.store, **SETTINGS)
+    for batch, size, total in [("x", 100, 100), ("y", 50, 150), ("x", 30, 80)]:
+        ss.rollup(frame.limit(size), pipeline.store, batch=batch, **SETTINGS)
+        assert pipeline.total() == total
+    before = snapshot(pipeline.store)[pipeline.store / "manifest.json"]
+    ss.rollup(frame.limit(30), pipeline.store, batch="x", **SETTINGS)
+    assert snapshot(pipeline.store)[pipeline.store / "manifest.json"] == before
+
+
+def test_the_day_is_in_the_stores_zone_and_null_times_are_reported(spark, tmp_path, setting):
+    moments = [datetime.datetime(2026, 7, 1, hour) for hour in (3, 4)] + [None]
+    write(
+        tmp_path / "raw" / "day=2026-05-05" / "a",
+        ts=pa.array(moments, pa.timestamp("us", "UTC")),
+        v=[1, 2, 3],
+    )
+    with setting("spark.sql.session.timeZone", "Asia/Tokyo"):
+        summary = ss.rollup(
+            tmp_path / "raw", tmp_path / "s", time="ts", timezone="America/New_York", distinct="v"
+        )
+        assert (summary.days, summary.rows, summary.null_times) == (
+            ["2026-06-30", "2026-07-01"],
+            3,
+            1,
+        )
+        assert ss.rollup(tmp_path / "raw", tmp_path / "p", time="day", distinct="v").days == [
+            "2026-05-05"
+        ]
+    assert rows(ss.query(tmp_path / "s", distinct="v")) == [(2, 2, 2)]
+
+
+def test_small_groups_cost_few_bytes(spark, tmp_path):
+    path = write(
+        tmp_path / "a", day=[datetime.date(2026, 1, 1)] * 2000, g=range(2000), v=range(2000)
+    )
+    ss.rollup(path, tmp_path / "s", time="day", by="g", distinct="v", top="v", frequency="v")
+    data = pq.read_table(tmp_path / "s" / "data")
+    assert (len(data), data.nbytes < 2000 * 400) == (2000, True)
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_any_step_leaves_the_old_state_or_the_new(pipeline, tmp_path, monkeypatch):
+    day_file(pipeline.raw / "b.parquet", [2], 50)
+    shutil.copytree(pipeline.store, tmp_path / "before")
+    seen = []
+    for step in range(99):
+        shutil.rmtree(pipeline.store)
+        shutil.copytree(tmp_path / "before", pipeline.store)
+        calls = iter(range(step))
+
+        def dying(real, calls=calls):
+            def call(*arguments):
+                if next(calls, None) is None:  # and nothing runs afterwards, clean-up included
+                    raise Killed
+                return real(*arguments)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", dying(os.fsync))
+            for name in ("verify", "sweep", "delete"):
+                patch.setattr(Folder, name, dying(getattr(Folder, name)))
+            try:
+                pipeline.run()
+                break
+            except Killed:
+                seen.append(pipeline.total())
+        pipeline.run()
+        manifest = Folder(pipeline.store).manifest()
+        assert pipeline.total() == 650
+        assert len(os.listdir(pipeline.store / "data")) == len(manifest.files) + len(
+            manifest.retired
+        )
+    assert seen == sorted(seen, reverse=True)
+    assert set(seen) == {1200, 650}
+
+
+def test_a_reader_that_writers_overtake_starts_again(pipeline):
+    totals = []
+
+    def read(manifest):
+        for size in () if totals else (5, 6):
+            day_file(pipeline.raw / "b.parquet", [2], size)
+            pipeline.run()
+        totals.append(manifest.generation)
+        return reading.Query(
+            Folder(pipeline.store), manifest, distinct="user", start="2026-01-03"
+        ).answer()
+
+    assert reading.on_current_state(Folder(pipeline.store), read)["estimate"].to_pylist() == [6]
+    assert totals == [1, 3]
+
+
+def test_a_second_writer_is_refused(pipeline):
+    with lock.writing(Folder(pipeline.store)):
+        pipeline.refuses("another rollup is writing")
+
+
+@pytest.mark.parametrize(
+    "change", [{"by": "country"}, {"timezone": "Europe/Paris"}, {"precision": 12}, {"top": ()}]
+)
+def test_different_settings_are_refused(pipeline, change):
+    pipeline.refuses("the store was built with", **change)
+
+
+def test_a_type_may_widen_but_not_change_its_hash(spark, tmp_path):
+    pipeline = Pipeline(tmp_path)
+    day_file(pipeline.raw / "a", [0], user_type="int32")
+    pipeline.run()
+    before = rows(ss.query(pipeline.store, distinct="user"))
+    pq.write_table(pq.read_table(day_file(tmp_path / "wide", [0])).slice(0, 99), pipeline.raw / "b")
+    pipeline.run()
+    assert rows(ss.query(pipeline.store, distinct="user")) == before
+    day_file(pipeline.raw / "c", [1], user_type="string")
+    pipeline.refuses("'user' is string or binary but the store holds it as integer")
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete", "manifest", "version"])
+def test_damage_is_refused_by_readers_and_writers(pipeline, damage):
+    file, manifest = next((pipeline.store / "data").iterdir()), pipeline.store / "manifest.json"
+    data = file.read_bytes()
+    if damage in ("flip", "cut"):
+        file.write_bytes(data[:900] + (bytes([data[900] ^ 1]) + data[901:]) * (damage == "flip"))
+    elif damage == "delete":
+        file.unlink()
+    else:
+        manifest.write_text(
+            json.dumps(
+                json.loads(manifest.read_text())
+                | {"version" if damage == "version" else "files": 2}
+            )
+        )
+    message = {"delete": "missing", "version": "format version 2"}.get(damage, "damaged")
+    day_file(pipeline.raw / "c.parquet", [3])
+    pipeline.refuses(message)
+    with pytest.raises(ss.SketchError, match=message):
+        ss.query(pipeline.store, distinct="user")
+
+
+def test_someone_elses_folder_is_left_alone(spark, tmp_path):
+    pipeline = Pipeline(tmp_path)
+    day_file(pipeline.raw / "a", [0])
+    day_file(pipeline.store / "data" / "theirs.parquet", [0])
+    pipeline.refuses("not a sparksketch store")
+    pipeline.store = pipeline.raw / "store"
+    pipeline.refuses("inside its own input")
+
+
+def test_a_version_1_store_opens(spark):
+    store = Path(__file__).parent.parent / "golden" / "v1_store"
+    assert rows(ss.query(store, distinct="user", by="country", where="country = 'de'")) == [
+        ("de", 3, 3, 3)
+    ]
+    assert rows(ss.query(store, top="product", k=1)) == [(1, "tea", 4, 4, 4, True)]
+    assert rows(ss.query(store, frequency="product", items=["jam"], end="2026-01-01")) == [
+        ("jam", 1, 1, 1)
+    ]
