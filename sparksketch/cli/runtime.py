@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import sparksketch
 from sparksketch.cli.text import printable
 from sparksketch.errors import SketchError
 
@@ -48,8 +48,8 @@ class Run(ExitStack):
     def spark(self) -> SparkSession:
         from sparksketch.engine.session import get_session, is_classic, plain_errors
 
-        # The JVM takes seconds to start; meanwhile, load what the answer will need.
-        loader = threading.Thread(target=import_module, args=["sparksketch.sketches.answers"])
+        # The JVM takes seconds to start; meanwhile, load Numba.
+        loader = threading.Thread(target=lambda: sparksketch.HyperLogLog().to_bytes())
         loader.start()
         settings = {"spark.ui.showConsoleProgress": "false"}
         if not self.verbose:

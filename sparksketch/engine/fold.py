@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ from sparksketch.sketches.index import HashIndex
 from sparksketch.sketches.items import plain_items
 from sparksketch.sketches.protocol import Batch, Groups, task_number
 
-MEMORY_CAP = 64 << 20  # a task sends on its groups when their sketches hold this much
+MEMORY_CAP = 48 << 20  # a task sends on its groups when their sketches hold this much
 MERGE_BYTES = 4 << 20  # how much serialised input is merged between looks at the cap
 CARRIED_BYTES = 32 << 20  # partials below this size travel up the tree unmerged
 
@@ -73,6 +74,8 @@ class Table:
         return [pa.concat_arrays(list(parts)) for parts in zip(*self._keys, strict=True)]
 
     def _number(self, keys: list[Values]) -> Array:
+        if len(keys) == 1 and keys[0].tally:  # look up each dictionary entry once
+            return keys[0].spread(self._number([keys[0].tally[0]]))
         groups, new = self.index.assign(together(keys).hashes)
         if len(new):
             self._keys.append([plain_items(key.take(new)) for key in keys])
@@ -180,6 +183,19 @@ def slices(columns: Columns, first_sketch: int) -> Iterator[Columns]:
     starts = np.unique(np.asarray(ends)[:-1] // MERGE_BYTES, return_index=True)[1].tolist()
     for start, end in zip(starts, [*starts[1:], len(columns[0])], strict=False):
         yield [column[start:end] for column in columns]
+
+
+def coalesced(parts: Iterable[Columns]) -> Iterator[Columns]:
+    """Small runs of rows joined up to about MERGE_BYTES, since each run has a fixed cost."""
+    held: list[Columns] = []
+    size = 0
+    for part in chain(parts, [None]):
+        if part is not None:
+            held.append(part)
+            size += sum(column.nbytes for column in part)
+        if held and (part is None or size > MERGE_BYTES):
+            yield [pa.concat_arrays(list(column)) for column in zip(*held, strict=True)]
+            held, size = [], 0
 
 
 def as_partials(_: Columns, states: list[Groups]) -> Columns:

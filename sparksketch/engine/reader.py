@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pyarrow import types
 
 from sparksketch.engine import conform
 from sparksketch.engine.expressions import Expression, evaluate, fields_of, may_match
+from sparksketch.engine.pages import thin_chunk
 from sparksketch.engine.scan import Piece, Recipe
 from sparksketch.engine.tasks import Unscannable
 from sparksketch.errors import SketchError
@@ -23,10 +24,11 @@ from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
 from sparksketch.native import Array, from_numpy, true_mask
 from sparksketch.sketches.protocol import Origin
-from sparksketch.storage import split_uri
+from sparksketch.storage import LOCAL, split_uri
 
-BATCH_ROWS = 65_536
+BATCH_ROWS = 131_072
 BATCH_BYTES = 16 << 20
+_SPARSE = 5000  # with fewer than one row in this many wanted, some pages hold none
 _READ_BUFFER = 1 << 20  # without it, pyarrow loads each column of a row group whole
 _ALL_BUFFERS = 32 << 20
 _OPTIONS: dict[str, Any] = {
@@ -163,10 +165,10 @@ class ParquetPiece:
             origin = Origin(self.identity, start)
             start += rows
             if condition is not None:
-                passed = np.flatnonzero(true_mask(_decoded(evaluate(condition, columns, rows))))
-                if len(passed) < rows:
-                    origin, rows = origin.select(passed), len(passed)
-                    columns = {name: columns[name].take(from_numpy(passed)) for name in needed}
+                mask = true_mask(_decoded(evaluate(condition, columns, rows)))
+                if len(passed := np.flatnonzero(mask)) < rows:
+                    origin, rows, wanted = origin.select(passed), len(passed), from_numpy(mask)
+                    columns = {name: columns[name].filter(wanted) for name in needed}
             if rows:
                 yield Chunk([Values(evaluate(o, columns, rows)) for o in outputs], rows, origin)
 
@@ -178,9 +180,23 @@ class ParquetPiece:
         `picks` gives their ascending positions in the file, and a number to pass on with each.
         """
         needed = {name for output in outputs for name in fields_of(output)}
+        few = self.metadata.row_group(group).num_rows // _SPARSE
+        first = []
+        for pick in picks:
+            first.append(pick)
+            if (few := few - len(pick[0])) < 0:
+                break
+        if few >= 0 and first and split_uri(self.piece.file.uri)[0] == LOCAL:
+            rows, numbers = map(np.concatenate, zip(*first, strict=True))
+            if len(rows):
+                taken = {
+                    name: self._pick(group, name, rows - self._starts[group]) for name in needed
+                }
+                yield [evaluate(output, taken, len(rows)) for output in outputs], numbers
+            return
         batches = self._batches(group, needed)
         start = end = self._starts[group]
-        for rows, numbers in picks:
+        for rows, numbers in chain(first, picks):
             while len(rows):
                 while rows[0] >= end:
                     columns, count = next(batches)
@@ -191,7 +207,25 @@ class ParquetPiece:
                 yield [evaluate(output, taken, here) for output in outputs], numbers[:here]
                 rows, numbers = rows[here:], numbers[here:]
 
-    def _batches(self, index: int, names: set[str]) -> Iterator[tuple[dict[str, pa.Array], int]]:
+    def _pick(self, index: int, name: str, rows: Array) -> pa.Array:
+        """A few rows of one column, from only the pages that hold them where that can be done."""
+        thin = None
+        if name in self._found and not types.is_nested(self._found[name].type):
+            column = self.metadata.row_group(index).column(self._leaves[name][0])
+            thin = thin_chunk(self.handle, column, rows)
+        if thin:
+            rows = thin[1]
+        parts, start = [], 0
+        for columns, count in self._batches(index, {name}, thin and thin[::2]):
+            low, high = np.searchsorted(rows, [start, start + count])
+            parts.append(_decoded(columns[name].take(from_numpy(rows[low:high] - start))))
+            start += count
+        return pa.concat_arrays(parts)
+
+    def _batches(
+        self, index: int, names: set[str], thin: tuple[Any, int] | None = None
+    ) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        """With `thin`, from that stand-in for the file, which has that many rows."""
         group = self.metadata.row_group(index)
         stored = [name for name in self._found if name in names]
         leaves = sorted(leaf for name in stored for leaf in self._leaves[name])
@@ -213,18 +247,17 @@ class ParquetPiece:
                 yield {name: _constant(value, rows) for name, value in absent.items()}, rows
             return
         coded = tuple(self._leaves[n][0] for n in stored if self._is_coded(group, n))
-        total = 0
-        for batch in self._reader(coded, len(leaves)).iter_batches(
-            size, [index], column_indices=leaves, use_threads=False
-        ):
+        reader = self._open(thin[0], coded, 0) if thin else self._reader(coded, len(leaves))
+        total, expected = 0, thin[1] if thin else group.num_rows
+        for batch in reader.iter_batches(size, [index], column_indices=leaves, use_threads=False):
             total += batch.num_rows
             columns = {name: _constant(value, batch.num_rows) for name, value in absent.items()}
             for name in stored:
                 array = batch.column(self._found[name].name)
                 columns[name] = self.rules.conform(array, self.recipe.stored[name])
             yield columns, batch.num_rows
-        if total != group.num_rows:
-            raise Unscannable(f"a row group has {total:,} rows and not {group.num_rows:,}")
+        if total != expected:
+            raise Unscannable(f"a row group has {total:,} rows and not {expected:,}")
 
     def _is_coded(self, group: Any, name: str) -> bool:
         """Whether a string column's pages hold only dictionary codes, going by their size.
@@ -247,14 +280,12 @@ class ParquetPiece:
     def _reader(self, coded: tuple[int, ...], columns: int) -> Any:
         buffer = min(_READ_BUFFER, max(_ALL_BUFFERS // columns, 16 << 10))
         if (coded, buffer) not in self._readers:
-            self._readers[coded, buffer] = pq.ParquetFile(
-                self.handle,
-                metadata=self.metadata,
-                read_dictionary=list(coded),
-                buffer_size=buffer,
-                **_OPTIONS,
-            ).reader
+            self._readers[coded, buffer] = self._open(self.handle, coded, buffer)
         return self._readers[coded, buffer]
+
+    def _open(self, file: Any, coded: tuple[int, ...], buffer: int) -> Any:
+        options = {"read_dictionary": list(coded), "buffer_size": buffer, **_OPTIONS}
+        return pq.ParquetFile(file, metadata=self.metadata, **options).reader
 
 
 def _constant(value: pa.Scalar, rows: int) -> pa.Array:

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparksketch.engine import fold
+from sparksketch.engine.crossing import with_fast_crossing
 from sparksketch.engine.fold import Finish, Job, Partial
 from sparksketch.engine.rows import Rows, finished, map_batches
 from sparksketch.engine.session import is_classic, local_frame, tuned
@@ -24,10 +25,14 @@ _HASHED_GROUPS = "spark.sql.objectHashAggregate.sortBased.fallbackThreshold"
 
 def totals(rows: Rows, job: Job) -> list[Any]:
     """Each feed's `Groups`, holding the one sketch of all the rows."""
-    spark, combine = rows.spark, partial(fold.combine, job)
     if in_jvm := _jvm_aggregates(rows, job):
         row = rows.frame.agg(*map(F.expr, in_jvm[0])).collect()[0]
         return Partial([(0, [bytes(data) for data in row])]).table(job).states
+    return _folded(rows, job) if rows.scan else with_fast_crossing(rows, job, _folded)
+
+
+def _folded(rows: Rows, job: Job) -> list[Any]:
+    spark, combine = rows.spark, partial(fold.combine, job)
     if rows.scan and is_classic(spark):
         tasks = rows.scan.tasks()
         work = partial(fold.scan_partial, job, rows.scan.recipe)

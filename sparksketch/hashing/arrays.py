@@ -49,6 +49,8 @@ def dictionary_codes(array: pa.DictionaryArray) -> Array:
     codes = fixed_view(array.indices.cast(pa.int32()), np.int32)
     if array.indices.null_count:
         codes = frozen(np.where(valid_mask(array.indices), codes, np.int32(len(array.dictionary))))
+    if codes.view(np.uint32).max(initial=0) > len(array.dictionary):  # kernels index by these
+        raise SketchError("a dictionary-encoded column has a code with no entry")
     return codes
 
 
@@ -73,7 +75,8 @@ def _hash_plain(array: pa.Array, out: Array) -> None:
     elif kind == pa.uint64():
         _hash_plain(array.cast(pa.decimal128(20, 0)), out)
     elif types.is_integer(kind) or types.is_boolean(kind):
-        murmur.hash_integers(fixed_view(array.cast(pa.int64()), np.int64), out)
+        longs = array if kind == pa.int64() else array.cast(pa.int64())
+        murmur.hash_integers(fixed_view(longs, np.int64), out)
     elif types.is_floating(kind):
         with np.errstate(invalid="ignore"):  # signalling NaNs
             doubles = frozen(fixed_view(array, f"f{kind.bit_width // 8}").astype("f8", copy=False))

@@ -11,7 +11,7 @@ from pyarrow import types
 
 from sparksketch.hashing import murmur
 from sparksketch.hashing.arrays import combine, dictionary_codes, hash_array
-from sparksketch.native import Array, from_numpy, valid_mask
+from sparksketch.native import Array, from_numpy, kernel, valid_mask
 
 
 def positional(count: int) -> list[str]:
@@ -75,12 +75,37 @@ class Values:
         return result
 
     @cached_property
+    def _code_counts(self) -> Array:
+        counts = np.zeros(len(self.array.dictionary) + 1, np.int64)
+        _count_codes(dictionary_codes(self.array), counts)
+        return counts
+
+    @cached_property
     def tally(self) -> tuple[Values, Array] | None:
         """For a dictionary-encoded run, the entries that occur and how often; else None."""
         array = self.array
         if not types.is_dictionary(array.type) or 2 * len(array.dictionary) > len(array):
             return None
-        counts = np.bincount(dictionary_codes(array))
-        used = np.flatnonzero(counts)
+        used = np.flatnonzero(self._code_counts)
         entries = pa.concat_arrays([array.dictionary, pa.nulls(1, array.type.value_type)])
-        return Values(entries.take(from_numpy(used))), counts[used]
+        return Values(entries.take(from_numpy(used))), self._code_counts[used]
+
+    def spread(self, numbers: Array) -> Array:
+        """From a number for each entry of `tally` to one for each row."""
+        by_code = np.zeros(len(self._code_counts), numbers.dtype)
+        by_code[self._code_counts > 0] = numbers
+        out = np.empty(len(self), numbers.dtype)
+        _look_up(by_code, dictionary_codes(self.array), out)
+        return out
+
+
+@kernel
+def _count_codes(codes: Array, counts: Array) -> None:
+    for code in codes:
+        counts[np.uint64(code)] += 1
+
+
+@kernel
+def _look_up(table: Array, codes: Array, out: Array) -> None:
+    for i in range(len(codes)):
+        out[i] = table[np.uint64(codes[i])]

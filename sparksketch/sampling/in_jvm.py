@@ -6,7 +6,6 @@ keys, drops the rows over the bar and keeps the rest, from which the exact sampl
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from pyspark.sql import Column, DataFrame, Window
@@ -22,7 +21,9 @@ from sparksketch.errors import SketchError
 from sparksketch.native import from_numpy
 from sparksketch.sampling.cutoffs import Keying, Quota, find_cutoffs
 from sparksketch.sampling.design import Design
+from sparksketch.sketches.reservoir.priorities import seed_word
 
+_FINGERPRINT_ROWS = 1000
 _STEPS = 4  # buckets for each unit of key, when weights make the bar a matter of a histogram
 _HASHABLE = T.NumericType | T.StringType | T.BinaryType | T.BooleanType | T.DateType
 _HASHABLE |= T.TimestampType | T.TimestampNTZType | T.StructType | T.ArrayType
@@ -66,15 +67,28 @@ class _Sampler:
         rows = rows.select("*", *[term.column for term in design.by], *units, weight)
         return rows.toDF(*self.columns, *self.groups, *self.units, "w")
 
-    def _drawable(self, rows: DataFrame, salt: Sequence[Column]) -> DataFrame:
+    def _drawable(self, rows: DataFrame, *salt: Column) -> DataFrame:
         """The rows that can be drawn, each with a uniform `chance`."""
         for name in self.units:
             rows = rows.where(F.col(name).isNotNull())
         if self.weight is not None:
             rows = rows.where(self.weight > 0)
-        parts = [*map(F.col, self.units)] or [F.monotonically_increasing_id(), *salt]
+        parts = [*map(F.col, self.units)] or [*salt, F.monotonically_increasing_id()]
         bits = F.xxhash64(F.lit(self.design.seed >> 1).cast("long"), *parts)
         return rows.withColumn("chance", (F.shiftrightunsigned(bits, 12) + 0.5) * 2.0**-52)
+
+    def _fingerprint(self, rows: DataFrame) -> Column:
+        """Of the leading rows. With the population it salts the draw, so that two days sampled
+        with one seed do not pick the same positions. Hashing every row would double the cost.
+        """
+        fields = zip(self.columns, self.design.source.frame.schema, strict=True)
+        hashable = [
+            F.col(name)
+            for name, field in fields
+            if all(isinstance(part, _HASHABLE) for part in nested_types(field.dataType))
+        ]
+        head = rows.limit(_FINGERPRINT_ROWS).select(F.xxhash64(F.lit(0), *hashable)).collect()
+        return F.lit(seed_word(*(row[0] for row in head)) >> 1).cast("long")
 
     def _quota(self) -> Column:
         quota = self.design.quota
@@ -84,7 +98,7 @@ class _Sampler:
 
     def _bars(self, rows: DataFrame, margin: int) -> DataFrame:
         """For each group: its population, and the key that candidates are under (null for all)."""
-        design, rows = self.design, self._drawable(rows, [])
+        design, rows = self.design, self._drawable(rows)
         enough = self._quota() + margin * (10 * F.sqrt(self._quota()) + 60)
         if self.weight is None:
             if not self.units:
@@ -107,16 +121,10 @@ class _Sampler:
         return counts.groupBy(*self.groups).agg(*totals)
 
     def _candidates(self, rows: DataFrame, margin: int) -> DataFrame:
-        # The values salt the draw, so that two days sampled with one seed do not pick alike.
-        fields = zip(self.columns, self.design.source.frame.schema, strict=True)
-        salt = [
-            F.col(name)
-            for name, field in fields
-            if all(isinstance(part, _HASHABLE) for part in nested_types(field.dataType))
-        ]
         bars = self._bars(rows, margin)
         bars = bars.withColumn("odds", F.exp(F.greatest(F.col("bar"), F.lit(-700.0)) + 1e-9))
-        rows = self._joined(self._drawable(rows, salt), bars)
+        salt = [] if self.units else [self._fingerprint(rows), F.col("population")]
+        rows = self._drawable(self._joined(rows, bars), *salt)
         key = _key(F.col("chance"), self.weight)
         cheap = F.col("chance") <= F.col("odds") * F.col("w")  # spares most rows the logarithms
         rows = rows.where(F.col("bar").isNull() | (cheap & (key < F.col("bar"))))

@@ -9,7 +9,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from sparksketch.engine.fold import Columns
+from sparksketch.engine.fold import Columns, coalesced
 from sparksketch.engine.reader import Chunk, open_piece
 from sparksketch.engine.rows import Rows, finished, map_pieces
 from sparksketch.engine.scan import Piece, Recipe, Scan
@@ -38,14 +38,17 @@ def _sampled(
 ) -> Iterator[Columns]:
     split = keying.width + keying.weighted
     bars = bars_of(cutoffs.limits)
-    for piece in pieces:
-        with open_piece(recipe, piece) as file:
-            for group in file.row_groups():
-                winners = _winners(
-                    keying, cutoffs, bars, file.chunks(group, recipe.outputs[:split])
-                )
-                for columns, weights in file.take(group, winners, recipe.outputs[split:]):
-                    yield [*columns, from_numpy(weights)] if with_weights else columns
+
+    def parts() -> Iterator[Columns]:
+        for piece in pieces:
+            with open_piece(recipe, piece) as file:
+                for group in file.row_groups():
+                    chunks = file.chunks(group, recipe.outputs[:split])
+                    winners = _winners(keying, cutoffs, bars, chunks)
+                    for columns, weights in file.take(group, winners, recipe.outputs[split:]):
+                        yield [*columns, from_numpy(weights)] if with_weights else columns
+
+    return coalesced(parts())
 
 
 def _winners(

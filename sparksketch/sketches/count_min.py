@@ -2,8 +2,8 @@
 
 A table of `depth` rows of `width` counters. An item adds its weight to one counter in each row,
 and its estimate is the least of them: never too low, and too high by more than e/width of the
-total with probability at most e^-depth. That needs independent rows, so each row mixes the whole
-128-bit hash again.
+total with probability at most e^-depth. That needs independent rows, so each has its own
+multiplier; one hash plus an offset would make keys that meet in one row meet in all.
 
 Fields: width, depth, total, cells (uint32, ascending), counts (int64). Only the non-zero cells are
 listed, unless the whole table is smaller; then `cells` is empty.
@@ -20,7 +20,7 @@ import pyarrow as pa
 from sparksketch.errors import SketchError, proportion
 from sparksketch.hashing import convert
 from sparksketch.hashing.arrays import require_countable
-from sparksketch.hashing.murmur import GOLDEN, U, mix
+from sparksketch.hashing.murmur import U, hash_bytes
 from sparksketch.native import Array, binary_array, from_numpy, grown, inlined, kernel
 from sparksketch.sketches import records
 from sparksketch.sketches.grouped import add_at, new_totals, repeated
@@ -31,9 +31,13 @@ MAX_CELLS = 1 << 25  # 256 MB
 MAX_DEPTH = 64
 
 
+# A random odd multiplier for each row: multiply-shift hashing, on the two hash words in turn.
+_MULTIPLIERS = np.array([hash_bytes(bytes([row]))[0] | U(1) for row in range(MAX_DEPTH)])
+
+
 @inlined
 def _cell(h1: Any, h2: Any, row: int, width: int) -> Any:
-    bits = mix((h1 + U(row) * GOLDEN) ^ h2) >> U(32)
+    bits = ((h2 if row & 1 else h1) * _MULTIPLIERS[U(row)]) >> U(32)
     return U(row * width) + ((bits * U(width)) >> U(32))
 
 

@@ -251,16 +251,16 @@ class Query:
 
     def answer(self) -> pa.Table:
         """In this process, a period at a time."""
-        parts: dict[int, list[tuple[Columns, pa.Array]]] = {p: [] for p in self.periods.required()}
+        parts: dict[int, list[Columns]] = {p: [] for p in self.periods.required()}
         for file in self.files:
             days, groups, sketches = self._rows(file, sketches=True)
             for period, span in self.periods.spans(days):
-                piece = [groups[i][span] for i in self.by], sketches[span]  # type: ignore[index]
+                piece = [*(groups[i][span] for i in self.by), sketches[span]]  # type: ignore[index]
                 parts.setdefault(period, []).append(piece)
         results = [[pa.nulls(0, kind) for kind in self.types]]
         for period in sorted(parts):
             self._blanks(table := Table(self.job), period)
-            for batch in _joined(parts[period]):
+            for batch in fold.coalesced(parts[period]):
                 self._merge(table, period, batch[:-1], batch[-1])
             if table.index.size:
                 found = self.finish(table.keys(), table.states)
@@ -269,18 +269,6 @@ class Query:
                 )
         columns = [pa.concat_arrays(list(column)) for column in zip(*results, strict=True)]
         return pa.Table.from_arrays(columns[not self.periods.labelled :], self.names)
-
-
-def _joined(pieces: list[tuple[Columns, pa.Array]]) -> Iterator[Columns]:
-    """Small pieces merge faster together."""
-    held: list[Columns] = []
-    size = 0
-    for number, (groups, sketches) in enumerate(pieces, 1):
-        held.append([*groups, sketches])
-        size += sketches.nbytes
-        if size > fold.MERGE_BYTES or number == len(pieces):
-            yield [pa.concat_arrays(list(column)) for column in zip(*held, strict=True)]
-            held, size = [], 0
 
 
 def group_hashes(groups: Columns) -> Array:

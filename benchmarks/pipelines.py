@@ -1,0 +1,94 @@
+"""Cases with data of their own: the store, a wide table, and growth with size."""
+
+import os
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import table
+from cases import drain
+from measure import Case, Peer
+
+import sparksketch as ss
+
+WINDOW = 30
+PEER_DAYS = ("2026-02-19", "2026-02-20")  # two full windows
+DAY_ROWS = table.ROWS // table.DAYS
+SETTINGS = {
+    "time": "ts",
+    "by": "country",
+    "distinct": "user_id",
+    "top": "product",
+    "frequency": "product",
+}
+
+
+def store_cases(spark, data):
+    daily, extra = data / "daily", data / "extra"
+    for day in range(table.DAYS + 1):
+        file = (daily if day < table.DAYS else extra) / f"day-{day:03}" / "part-0.parquet"
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(table.events(1000 + day, DAY_ROWS, day, 1), file)
+    days, full, scratch = f"{daily}/*", data / "store", data / "scratch-store"
+
+    def clear(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+
+    yield Case(
+        "roll up 100 days", lambda: ss.rollup(days, full, **SETTINGS), before=lambda: clear(full)
+    )
+
+    def exact():
+        spark.read.parquet(days).createOrReplaceTempView("t")
+        spark.sql(
+            f"""SELECT period, country, count(DISTINCT user_id) FROM t
+                JOIN (SELECT explode(sequence(DATE'{PEER_DAYS[0]}', DATE'{PEER_DAYS[1]}')) period)
+                ON date(ts) BETWEEN period - {WINDOW - 1} AND period
+                WHERE ts >= DATE'{PEER_DAYS[0]}' - {WINDOW - 1} AND ts < DATE'{PEER_DAYS[1]}' + 1
+                GROUP BY 1, 2"""
+        ).collect()
+
+    day_scans = sum(min(day + 1, WINDOW) for day in range(table.DAYS))
+    yield Case(
+        "30-day rolling users by `country`",
+        lambda: drain(ss.query(full, distinct="user_id", by="country", window=WINDOW)),
+        [Peer("exact, scaled from 2 days", exact, 50, day_scans / (WINDOW * len(PEER_DAYS)))],
+    )
+
+    def restore():
+        clear(scratch)
+        shutil.copytree(full, scratch)
+        os.sync()
+
+    def into_empty():
+        clear(data / "empty-store")
+        ss.rollup(f"{extra}/*", data / "empty-store", **SETTINGS)
+
+    yield Case(
+        "add a day to 100",
+        lambda: ss.rollup([days, f"{extra}/*"], scratch, **SETTINGS),
+        [Peer("to an empty store", into_empty, 1 / 1.5)],
+        before=restore,
+    )
+
+
+def scale_cases(data, events):
+    wide = data / "wide"
+    if not wide.exists():
+        wide.mkdir()
+        rng = np.random.default_rng(0)
+        for part in range(2):
+            numbers = [pa.array(rng.integers(0, 10 ** (1 + i % 7), 200_000)) for i in range(500)]
+            columns = {f"c{i}": c.cast("string") if i % 2 else c for i, c in enumerate(numbers)}
+            pq.write_table(pa.table(columns), wide / f"part-{part}.parquet")
+    yield Case("profile of 500 columns", lambda: ss.profile(wide).collect())
+
+    def users(copies):
+        return lambda: ss.count_distinct([events] * copies, "user_id", by="country").collect()
+
+    yield Case(
+        "distinct by `country`, the table ten times", users(10), [Peer("once", users(1), 1 / 11)]
+    )
+    yield Case("sample 10,000,000", lambda: drain(ss.sample(events, 10**7)))

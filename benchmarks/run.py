@@ -1,0 +1,69 @@
+"""Run the benchmark and print Markdown tables. Run nothing else on the machine meanwhile."""
+
+import json
+import logging
+import os
+import warnings
+from itertools import chain
+from pathlib import Path
+
+import click
+import pipelines
+import table
+from cases import Suite
+from measure import HEADER, markdown, measure
+
+from sparksketch.engine.session import get_session
+
+DATA = Path(".data").resolve()
+SETTINGS = {
+    "spark.master": "local[2]",
+    "spark.driver.memory": "8g",
+    "spark.sql.shuffle.partitions": "8",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.log.level": "OFF",
+}
+
+
+def questions(spark, path):
+    suite = Suite(spark, path)
+    return chain(suite.distinct(), suite.frequent(), suite.samples(), suite.profile(), suite.cold())
+
+
+def written_by_spark(spark, events):
+    copy = DATA / "events-spark"
+    if not (copy / "_SUCCESS").exists():
+        spark.read.parquet(events).write.parquet(str(copy), "overwrite")
+    yield from questions(spark, str(copy))
+
+
+@click.command(help=__doc__)
+@click.option("--only", default="", help="Run the cases whose section or name has this text.")
+def main(only):
+    warnings.simplefilter("ignore")
+    logging.disable()
+    os.environ["PYTHONWARNINGS"] = "ignore"
+    events = table.generate(DATA / "events")
+    spark = get_session(SETTINGS)
+    sections = {
+        "Written by pyarrow": questions(spark, events),
+        "Written by Spark": written_by_spark(spark, events),
+        "Store": pipelines.store_cases(spark, DATA),
+        "Scale": pipelines.scale_cases(DATA, events),
+    }
+    results, known = {}, {}
+    for section, cases in sections.items():
+        for case in cases:
+            if only in f"{section} {case.name}":
+                if section not in results:
+                    print(f"\n### {section}\n\n{HEADER}")
+                results.setdefault(section, []).append(measure(case, known))
+                print(markdown(results[section][-1]), flush=True)
+    if not only:
+        (DATA / "results.json").write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()
