@@ -29,9 +29,7 @@ def main(picture):
     errors, covered = np.array([list(trial(number)) for number in range(TRIALS)]).T
     bias, spread, cover = errors.mean(1), np.sqrt((errors**2).mean(1)), covered.mean(1)
     dense = COUNTS > 1536
-    print(
-        f"largest bias {abs(bias).max():.3f}%, largest error {spread.max():.3f}% (theory {THEORY:.3f}%)"
-    )
+    print(f"largest bias {abs(bias).max():.3f}%, largest error {spread.max():.3f}%")
     print(f"dense cover: mean {cover[dense].mean():.1f}%, least {cover[dense].min():.1f}%")
     figure, (top, bottom) = plt.subplots(
         2, sharex=True, figsize=(8, 5), height_ratios=[2, 1], layout="constrained"

@@ -19,7 +19,8 @@ COLD_PEER = """
 import sys
 from pyspark.sql import SparkSession
 spark = SparkSession.builder.config("spark.ui.enabled", "false").getOrCreate()
-spark.read.parquet(sys.argv[1]).selectExpr("hll_sketch_estimate(hll_sketch_agg(user_id, 14))").show()
+table = spark.read.parquet(sys.argv[1])
+table.selectExpr("hll_sketch_estimate(hll_sketch_agg(user_id, 14))").show()
 """
 
 
@@ -173,7 +174,8 @@ class Suite:
         peer = sorted_by("-log(rand()) / amount", 1000, target=3)
         yield Case("sample 1,000, weighted", ours(1000, weight="amount"), [peer])
         yield Case("sample 1,000,000", ours(10**6), [sorted_by("rand()", 10**6, target=8)])
-        strata = "SELECT min_by(r, p, 100) FROM (SELECT country, struct(*) r, rand() p FROM t) GROUP BY country"
+        strata = """SELECT min_by(r, p, 100) FROM (SELECT country, struct(*) r, rand() p FROM t)
+                    GROUP BY country"""
         peer = Peer("`min_by`", self.sql(strata, tuned=True, finish=drain), 6)
         yield Case("sample 100 per `country`", ours(100, by="country"), [peer])
         for n, target in ((1000, 1), (10**6, 5)):

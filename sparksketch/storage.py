@@ -19,12 +19,12 @@ _HADOOP_ONLY = ("assumed.role.arn", "encryption.key", "server-side-encryption.ke
 
 def split_uri(uri: str) -> tuple[str, str]:
     """("scheme://bucket", the path as pyarrow wants it). The URI is not percent-escaped."""
+    if re.match(r"\w+://[^/]*:(?!\d+/).*@", uri):
+        raise SketchError("a path must not hold credentials; put them in Spark's settings")
     match = re.fullmatch(r"(\w[\w+.-]+):(?://([^/]*))?(/.*)?", uri, re.S)
     if not match:
         return LOCAL, os.path.abspath(uri)
     scheme, bucket, path = match[1].lower(), match[2] or "", match[3] or ""
-    if "@" in bucket and ":" in bucket:
-        raise SketchError("a path must not hold credentials; put them in Spark's settings")
     return (LOCAL, path) if scheme == "file" else (f"{scheme}://{bucket}", bucket + path)
 
 

@@ -1,6 +1,7 @@
 """Small things that many tests share."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyspark
 
 import sparksketch as ss
 
+ROOT = Path(__file__).parent.parent
 OLD_SPARK = pyspark.__version__.startswith("3.")
 
 

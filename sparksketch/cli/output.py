@@ -61,6 +61,7 @@ class Output:
     def _locate(self, uri: str) -> tuple[str, str]:
         from sparksketch.storage import LOCAL, split_uri
 
+        split_uri(uri)  # refuses credentials, before Spark can put them in a message
         if self.run.has_spark:
             from sparksketch.engine.source import qualified
 

@@ -16,6 +16,7 @@ from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from sparksketch.engine import jvm
 from sparksketch.engine.session import get_session, is_classic, tuned
 from sparksketch.errors import SketchError
+from sparksketch.storage import split_uri
 
 PathLike: TypeAlias = str | os.PathLike[str]
 SourceLike: TypeAlias = DataFrame | PathLike | Sequence[PathLike]
@@ -45,8 +46,8 @@ def open_source(source: SourceLike | Source) -> Source:
     if not given or not all(isinstance(path, str | os.PathLike) and str(path) for path in given):
         raise SketchError("the source must be a DataFrame, a Parquet path or a list of paths")
     paths = tuple(os.fspath(path) for path in given)
-    if any(re.match(r"\w+://[^/]*:.*@", path) for path in paths):
-        raise SketchError("a path must not hold credentials; put them in Spark's settings")
+    for path in paths:
+        split_uri(path)  # refuses credentials, before Spark can put them in a message
     spark = get_session()
     _refuse_table_formats(spark, paths)
     return Source(load(spark, parquet_reader(spark), paths), paths)

@@ -1,0 +1,131 @@
+"""pyarrow.fs against an S3 server on loopback.
+
+PySpark does not ship Hadoop's S3 connector. In its place, Hadoop's view file system shows a local
+mirror under s3a://, so Spark lists and plans from the mirror while the scan reads the server.
+"""
+
+import datetime
+import logging
+import socket
+import time
+from contextlib import ExitStack
+
+import boto3
+import pytest
+from helpers import rows, write
+from moto.server import ThreadedMotoServer
+
+import sparksketch as ss
+from sparksketch.store import lock
+from sparksketch.store.on_spark import open_folder
+
+pytestmark = pytest.mark.classic
+KEY, SECRET = "test-access-key", "test-secret-key"
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
+@pytest.fixture
+def bucket(spark, endpoint, setting, tmp_path, caplog):
+    name = f"b{time.monotonic_ns()}"
+    client = boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=endpoint,
+        aws_access_key_id=KEY,
+        aws_secret_access_key=SECRET,
+    )
+    client.create_bucket(Bucket=name)
+    caplog.set_level(logging.DEBUG, "sparksketch")
+    settings = {
+        "fs.s3a.impl": "org.apache.hadoop.fs.viewfs.ViewFileSystemOverloadScheme",
+        f"fs.viewfs.mounttable.{name}.linkFallback": tmp_path.as_uri(),
+        "fs.s3a.endpoint": endpoint,
+        "fs.s3a.endpoint.region": "us-east-1",
+        "fs.s3a.access.key": KEY,
+        "fs.s3a.secret.key": SECRET,
+    }
+    with ExitStack() as stack:
+        for key, value in settings.items():
+            stack.enter_context(setting(key, value))
+        yield name, client
+    assert not [
+        r
+        for r in caplog.get_records("call")
+        if r.name == "sparksketch" and "-key" in r.getMessage()
+    ]
+
+
+def test_the_scan_reads_from_the_server(bucket, tmp_path, route):
+    name, client = bucket
+    options = {"compression": None, "use_dictionary": False}
+    write(tmp_path / "t" / "a b.parquet", options, v=[1, 1, 3])
+    client.upload_file(write(tmp_path / "other", options, v=[1, 2, 3]), name, "t/a b.parquet")
+    assert (ss.count_distinct(f"s3a://{name}/t", "v").first().estimate, route()) == (3, "scan")
+    assert sorted(rows(ss.sample(f"s3a://{name}/t", 3))) == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("trouble", ["missing", "refusing", "silent"])
+def test_storage_that_pyarrow_cannot_open_goes_to_spark(
+    bucket, tmp_path, route, setting, endpoint, trouble
+):
+    write(tmp_path / "t" / "a.parquet", v=[1, 2])
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        if trouble == "silent":
+            listener.listen()
+        address = (
+            endpoint if trouble == "missing" else f"http://127.0.0.1:{listener.getsockname()[1]}"
+        )
+        with setting("fs.s3a.endpoint", address):
+            assert ss.count_distinct(f"s3a://{bucket[0]}/t", "v").first().estimate == 2
+    assert route() == "DataFrame"
+
+
+def test_a_store_in_a_bucket(bucket, tmp_path):
+    name, client = bucket
+    store = f"s3a://{name}/stores/events"
+    for values in ([1, 2], [1, 1, 1], [1, 1, 5]):
+        write(tmp_path / "raw" / "a", day=[datetime.date(2026, 1, 1)] * len(values), v=values)
+        ss.rollup(tmp_path / "raw", store, time="day", frequency="v")
+    assert rows(ss.query(store, frequency="v", items=[1])) == [(1, 2, 2, 2)]
+    keys = [
+        entry["Key"] for entry in client.list_objects_v2(Bucket=name)["Contents"] if entry["Size"]
+    ]
+    assert len(keys) == 3  # the manifest, the data, and the data that the last commit retired
+    assert not [
+        key for key in keys if b"-key" in client.get_object(Bucket=name, Key=key)["Body"].read()
+    ]
+
+
+def test_a_live_lease_keeps_a_writer_out_and_a_dead_one_does_not(spark, bucket, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 2.0)
+    folder = open_folder(spark, f"s3://{bucket[0]}/store")
+    with (
+        lock.writing(folder),
+        pytest.raises(ss.SketchError, match="another rollup"),
+        lock.writing(folder),
+    ):
+        pass
+    folder.write(".lock/killed", b"")
+    time.sleep(3.1)
+    with lock.writing(folder) as check:
+        (claim,) = folder.listing(".lock")
+        assert claim != "killed"
+        monkeypatch.setattr(folder, "listing", lambda _: {})
+        with pytest.raises(ss.SketchError, match="taken over"):
+            check()
+
+
+def test_credentials_in_a_path_are_refused_and_not_repeated(spark):
+    for ask in (lambda uri: ss.count_distinct(uri, "v"), lambda uri: ss.query(uri, distinct="v")):
+        for secret in (SECRET, f"{SECRET}/with/slashes"):
+            with pytest.raises(ss.SketchError, match="must not hold credentials") as caught:
+                ask(f"s3a://{KEY}:{secret}@bucket/x")
+            assert SECRET not in str(caught.value)
