@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from sparksketch.errors import SketchError
+
 
 def listed(given: Any) -> list[Any]:
     if given is None:
@@ -26,3 +28,13 @@ def unique_names(names: Sequence[tuple[str, bool]]) -> list[str]:
 
 def backticked(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
+
+
+def matching(offered: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Which of the items' columns stands for each wanted one: by name, or else by position."""
+    offered, names = [name.lower() for name in offered], [name.lower() for name in wanted]
+    if len(set(names)) == len(names) and set(names) <= set(offered):
+        return [offered.index(name) for name in names]
+    if len(offered) != len(wanted):
+        raise SketchError(f"the items need the columns {', '.join(wanted)}")
+    return list(range(len(wanted)))

@@ -92,15 +92,16 @@ def source_of(out: Output, paths: Sequence[str], table: str | None, *others: str
     if bool(paths) == bool(table):
         raise click.UsageError("Give either a PATH or --table.")
     spark = out.run.spark
-    if not table:
-        out.check([*paths, *others])
-        return list(paths)
-    from sparksketch.engine.source import locations
-
-    frame = spark.table(table)
+    source = spark.table(table) if table else list(paths)
     if out.folder is not None:
-        out.check([*locations(frame), *others])
-    return frame
+        from sparksketch.engine.source import locations, open_source
+
+        out.check([*paths, *others])
+        frames = [open_source(given).frame for given in (source, *others)]
+        if where := click.get_current_context().params.get("where"):
+            frames.append(frames[0].where(where))  # it may read another table
+        out.check([place for frame in frames for place in locations(frame)])
+    return source
 
 
 def items_of(texts: Sequence[str], width: int) -> list[Any]:
@@ -250,7 +251,7 @@ def profile(
     click.option("--batch", metavar="NAME", help="Load all rows under this name, replacing it."),
     WHERE,
     many("--replace", metavar="PATTERN", help="Vanished files that new ones have replaced."),
-    click.option("--replace-nothing", is_flag=True, help="New files are extra rows: keep all."),
+    many("--keep", metavar="PATTERN", help="Files in doubt whose rows should stay."),
     PRECISION,
     click.option("--capacity", default=1024, help="How many top values to track."),
     *ACCURACY,
@@ -261,11 +262,6 @@ def rollup(
     """Keep sketches for each day in a store, reading only new files."""
     if (table or where) and not options["batch"]:
         raise click.UsageError("--table and --where need --batch: their rows are not whole files.")
-    if options.pop("replace_nothing"):
-        if options["replace"]:
-            raise click.UsageError("Give --replace or --replace-nothing, not both.")
-    else:
-        options["replace"] = options["replace"] or None
     source = source_of(out, paths, table)
     from sparksketch.engine.source import open_source
 

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ class Output:
             if root == their_root and (inside or f"{fixed}/".startswith(f"{path.rstrip('/')}/")):
                 raise SketchError(f"--output {self.folder} overlaps the input {given}")
         names = self._contents(root, path)
+        if self._is_ours(root) and any(_is_store(folder) for folder in Path(path).parents):
+            raise SketchError(f"--output {self.folder} is inside a sketch store")
         if names and not self.overwrite:
             raise SketchError(f"--output {self.folder} exists; add --overwrite to replace it")
         for name in names:
@@ -62,7 +65,7 @@ class Output:
         from sparksketch.storage import LOCAL, split_uri
 
         split_uri(uri)  # refuses credentials, before Spark can put them in a message
-        if self.run.has_spark:
+        if self.run.has_spark and ":/" not in uri:
             from sparksketch.engine.source import qualified
 
             uri = qualified(self.run.spark, uri)
@@ -116,15 +119,27 @@ class Output:
                 draft.mkdir()
                 pq.write_table(result, draft / "part-00000.parquet")
 
-            _swap_in(Path(path), write)
+            _swap_in(Path(path), write, partial(self.check, []))
         elif self._is_ours(root):
-            _swap_in(Path(path), lambda draft: result.write.parquet(f"file://{draft}"))
+
+            def save(draft: Path) -> None:
+                result.write.parquet(f"file://{draft}")
+
+            _swap_in(Path(path), save, partial(self.check, []))
         else:
             from sparksketch.engine.session import materialize
 
-            materialize(result).write.parquet(
-                str(self.folder), "overwrite" if self.overwrite else "append"
-            )
+            result = materialize(result)
+            self.check([])
+            result.write.parquet(str(self.folder), "overwrite" if self.overwrite else "append")
+
+
+def _is_store(folder: Path) -> bool:
+    manifest = folder / "manifest.json"
+    if not manifest.is_file():
+        return False
+    with manifest.open("rb") as file:
+        return b"sparksketch-store" in file.read(64)
 
 
 def _may_match(path: str, pattern: str) -> bool:
@@ -134,12 +149,13 @@ def _may_match(path: str, pattern: str) -> bool:
     return all(fnmatchcase(name, part) for name, part in pairs)
 
 
-def _swap_in(target: Path, write: Callable[[Path], None]) -> None:
+def _swap_in(target: Path, write: Callable[[Path], None], check: Callable[[], None]) -> None:
     """Write beside the target, so that a failure leaves the old result whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
     try:
         write(scratch / "new")
+        check()  # the folder may have gained files while the job ran
         if target.exists():
             target.rename(scratch / "old")
         (scratch / "new").rename(target)

@@ -11,27 +11,20 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparksketch.engine.columns import Term, resolve, top_level
+from sparksketch.engine.columns import Term, top_level
 from sparksketch.engine.session import collect_arrow, local_frame
 from sparksketch.engine.tasks import as_batch
 from sparksketch.engine.types import arrow_type, schemas, spark_type
-from sparksketch.errors import SketchError
 from sparksketch.hashing.convert import python_array, python_columns
-from sparksketch.naming import backticked
+from sparksketch.naming import matching
 from sparksketch.sketches.items import hash_family
 
 
-def matched(
-    frame: DataFrame, terms: Sequence[Term], by_name: bool = True
-) -> tuple[DataFrame, list[Term]]:
-    """The frame's columns for these terms, by name or by position, in types that hash alike."""
-    given = [top_level(field) for field in frame.schema]
-    if by_name and {term.name.lower() for term in terms} <= {
-        column.name.lower() for column in given
-    }:
-        given = resolve(frame, [backticked(term.name) for term in terms])
-    elif len(given) != len(terms):
-        raise SketchError(f"the items need the columns {', '.join(term.name for term in terms)}")
+def matched(frame: DataFrame, terms: Sequence[Term]) -> tuple[DataFrame, list[Term]]:
+    """The frame's columns for these terms, in types that hash alike."""
+    places = matching(frame.columns, [term.name for term in terms])
+    frame = frame.toDF(*[f"given{i}" for i in range(len(frame.columns))])
+    given = [top_level(frame.schema[place]) for place in places]
     columns = [_like(offered, term) for offered, term in zip(given, terms, strict=True)]
     frame = frame.select(*[column.alias(f"c{i}") for i, column in enumerate(columns)])
     found = [
@@ -55,7 +48,7 @@ def _like(offered: Term, term: Term) -> Column:
     if hasattr(type(column), "try_cast"):
         cast = column.try_cast(target)
     else:  # Spark 3.5 has it in SQL only
-        cast = F.expr(f"try_cast({backticked(offered.name)} AS {target.simpleString()})")
+        cast = F.expr(f"try_cast({offered.name} AS {target.simpleString()})")
     fits = cast.isNotNull()
     if not isinstance(source, T.StringType) and not isinstance(target, T.FloatType | T.StructType):
         fits &= cast.cast(source) == column
@@ -67,15 +60,17 @@ def _like(offered: Term, term: Term) -> Column:
     return F.when(column.isNull() | fits, cast).otherwise(F.raise_error(complaint))
 
 
+def _instant(value: Any) -> Any:
+    value = value.to_pydatetime() if hasattr(value, "to_pydatetime") else value
+    return value.astimezone(datetime.UTC) if isinstance(value, datetime.datetime) else value
+
+
 def as_columns(spark: SparkSession, values: Iterable[Any], terms: Sequence[Term]) -> list[pa.Array]:
     """Python values (tuples, for several terms) as Arrow columns. Spark casts any text."""
     arrays = []
-    for column, term in zip(python_columns(values, len(terms)), terms, strict=True):
+    for column, term in zip(python_columns(values, [t.name for t in terms]), terms, strict=True):
         if isinstance(term.type, T.TimestampType):  # naive means local time, as in collect()
-            column = [
-                v.astimezone(datetime.UTC) if isinstance(v, datetime.datetime) else v
-                for v in column
-            ]
+            column = [_instant(value) for value in column]
         arrays.append(python_array(column) if column else pa.nulls(0))
     kinds = [
         term.wire_type if array.null_count == len(array) else spark_type(array.type)
@@ -83,7 +78,7 @@ def as_columns(spark: SparkSession, values: Iterable[Any], terms: Sequence[Term]
     ]
     spark_schema, arrow_schema = schemas(kinds)
     frame = local_frame(spark, as_batch(arrays, arrow_schema), spark_schema)
-    frame, found = matched(frame, terms, by_name=False)
+    frame, found = matched(frame.toDF(*[term.name for term in terms]), terms)
     table = collect_arrow(frame.select(*[term.wire() for term in found]))
     wires = [arrow_type(term.wire_type) for term in found]
     if table is None:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, chain
 from typing import Any
 
@@ -82,7 +83,7 @@ class ParquetPiece:
         file = pq.ParquetFile(handle, **_OPTIONS)
         self.metadata = file.metadata
         self.rules = conform.Rules(recipe.case_sensitive, recipe.widens, self._old_calendar())
-        self.identity = int(hash_bytes(piece.identity.encode(errors="surrogatepass"))[0])
+        self.identity = cache(self._identify)
         self._starts: list[int] = []  # each row group's first row
         self._readers: dict[tuple[Any, ...], Any] = {}
 
@@ -101,6 +102,12 @@ class ParquetPiece:
                     raise Unscannable(f"more than one column matches '{name}'")
                 self._found[name] = found = schema.field(index)
                 self._leaves[name] = self.rules.leaves(found.type, wanted, firsts[index])
+
+    def _identify(self) -> int:
+        """From the path and the end of the footer, so that a reused path gets a new stream."""
+        size = self.piece.file.size
+        tail = self.handle.read_at(min(size, 4096), max(size - 4096, 0))
+        return int(hash_bytes(f"{size}:{self.piece.identity}".encode() + tail)[0])
 
     def _old_calendar(self) -> bool:
         notes = self.metadata.metadata or {}
@@ -167,8 +174,8 @@ class ParquetPiece:
             if condition is not None:
                 mask = true_mask(_decoded(evaluate(condition, columns, rows)))
                 if len(passed := np.flatnonzero(mask)) < rows:
-                    origin, rows, wanted = origin.select(passed), len(passed), from_numpy(mask)
-                    columns = {name: columns[name].filter(wanted) for name in needed}
+                    origin, rows = origin.select(passed), len(passed)
+                    columns = {name: _passing(columns[name], mask, passed) for name in needed}
             if rows:
                 yield Chunk([Values(evaluate(o, columns, rows)) for o in outputs], rows, origin)
 
@@ -293,6 +300,12 @@ def _constant(value: pa.Scalar, rows: int) -> pa.Array:
         return pa.nulls(rows, value.type)  # only a missing column can be of these types
     codes = from_numpy(np.zeros(rows, np.int32))
     return pa.DictionaryArray.from_arrays(codes, pa.repeat(value, 1), safe=False)
+
+
+def _passing(array: pa.Array, mask: Array, rows: Array) -> pa.Array:
+    if types.is_nested(array.type):  # `filter` is faster, but pyarrow 14 crashes on a map
+        return array.take(from_numpy(rows))
+    return array.filter(from_numpy(mask))
 
 
 def _decoded(array: pa.Array) -> pa.Array:

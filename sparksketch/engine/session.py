@@ -54,7 +54,8 @@ def parallelism(spark: SparkSession) -> int:
     """How many tasks run at once."""
     if is_classic(spark):
         return spark.sparkContext.defaultParallelism
-    return int(spark.range(1 << 14).selectExpr("max(spark_partition_id()) + 1").collect()[0][0])
+    tasks = spark.range(1 << 14).selectExpr("spark_partition_id() AS task")
+    return int(tasks.selectExpr("max(task) + 1").collect()[0][0])
 
 
 def is_on(spark: SparkSession, key: str) -> bool:

@@ -108,6 +108,7 @@ def contents(spark: SparkSession, folder: str) -> list[str]:
 
 
 def locations(frame: DataFrame) -> list[str]:
-    """The folders that a table's files are in, and the one above its partitions."""
-    folders = {unquote(uri).rpartition("/")[0] for uri in frame.inputFiles()}
-    return sorted(folders | {re.sub(r"(/[^/]*=[^/]*)+$", "", folder) for folder in folders})
+    """The frame's files, and the folder above any partitions that they are in."""
+    files = [unquote(uri) for uri in frame.inputFiles()]
+    roots = {re.sub(r"(/[^/]*=[^/]*)+/[^/]*$", "", uri) for uri in files}
+    return sorted({*files, *roots})

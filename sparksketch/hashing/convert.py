@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice, pairwise
 from typing import Any
@@ -18,6 +18,7 @@ from sparksketch.errors import SketchError
 from sparksketch.hashing import murmur
 from sparksketch.hashing.arrays import is_list, list_parts
 from sparksketch.hashing.values import Values, positional
+from sparksketch.naming import matching
 from sparksketch.native import Array, fixed_view, valid_mask, whole
 
 BATCH_ROWS = 65_536
@@ -105,8 +106,14 @@ def _python_values(chunk: list[Any]) -> Values:
     return Values(python_array(chunk))
 
 
-def python_columns(values: Iterable[Any], width: int) -> list[list[Any]]:
-    """Single values, or tuples of `width` values, as lists."""
+def python_columns(values: Any, names: Sequence[str]) -> list[list[Any]]:
+    """As lists: single values, tuples with one for each name, or a table's columns."""
+    width = len(names)
+    if hasattr(values, "iloc"):
+        table = values.ndim == 2
+        values = pa.Table.from_pandas(values, preserve_index=False) if table else pa.array(values)
+    if isinstance(values, pa.Table | pa.RecordBatch):
+        return [values.column(i).to_pylist() for i in matching(values.schema.names, names)]
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise SketchError(f"expected a list of values, not {values!r}")
     rows = values.to_pylist() if hasattr(values, "to_pylist") else list(values)

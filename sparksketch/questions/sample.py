@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from sparksketch.engine import lookups
 from sparksketch.engine.columns import (
@@ -67,6 +69,9 @@ def sample(
     if with_weights and WEIGHT_COLUMN in map(str.lower, frame.columns):
         raise SketchError(f"the source already has a column '{WEIGHT_COLUMN}'; rename it")
     groups, units = resolve(frame, by), require_portable(resolve(frame, unit))
+    for term in units:
+        if isinstance(term.type, T.StructType | T.ArrayType):  # Spark's hash skips nulls inside
+            raise SketchError(f"the unit '{term.name}' is nested; list its fields as columns")
     quota = _quota(opened, n, fraction, groups)
     weighing = resolve_weight(frame, weight)
     design = Design(opened, where, quota, groups, weighing, units, seed, with_weights)
@@ -100,7 +105,9 @@ def _scan_obstacle(design: Design) -> str | None:
 
 def _quota(source: Source, n: Any, fraction: float | None, by: list[Term]) -> Quota:
     if fraction is not None:
-        return Quota(fraction=proportion("fraction", fraction, allow_one=True))
+        return Quota(
+            fraction=round(Decimal(repr(proportion("fraction", fraction, allow_one=True))), 17)
+        )
     if not isinstance(n, Mapping):
         return Quota(whole_number("n", n, 0, MAX_ROWS))
     if not by:

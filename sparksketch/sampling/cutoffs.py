@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
 
@@ -46,7 +47,7 @@ class Quota:
     """How many rows each group should give. With nothing set, its last key column says."""
 
     n: int | None = None
-    fraction: float | None = None
+    fraction: Decimal | None = None  # as written, so that 0.35 of 90 is 31.5 and rounds up
     table: tuple[HashIndex, Array] | None = None
 
     @property
@@ -55,7 +56,8 @@ class Quota:
 
     def of(self, keys: Columns, counts: Array) -> Array:
         if self.fraction is not None:
-            return np.floor(self.fraction * counts + 0.5).astype(np.int64)
+            above, below = self.fraction.as_integer_ratio()
+            return ((2 * above * counts.astype(object) + below) // (2 * below)).astype(np.int64)
         if self.table is None:
             return np.minimum(fixed_view(keys[-1], np.int64) if self.n is None else self.n, counts)
         groups = together([Values(key) for key in keys])

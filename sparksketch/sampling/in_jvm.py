@@ -94,7 +94,7 @@ class _Sampler:
         quota = self.design.quota
         if quota.fraction is None:
             return F.lit(quota.most).cast("long")
-        return F.floor(F.col("population") * quota.fraction + 0.5)
+        return F.expr(f"CAST(round(population * {quota.fraction:f}BD) AS BIGINT)")
 
     def _bars(self, rows: DataFrame, margin: int) -> DataFrame:
         """For each group: its population, and the key that candidates are under (null for all)."""

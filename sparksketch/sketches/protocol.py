@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -24,14 +24,14 @@ from sparksketch.native import Array, grown
 class Origin:
     """Where rows stand in a file: the same on any cluster, so that samples can be too."""
 
-    file: int  # 64 bits that identify it
+    file: Callable[[], int]  # 64 bits that identify it, found only if a sample asks
     start: int
     rows: Array | None = None  # positions after `start`; None means 0, 1, 2, …
 
     def tokens(self, count: int) -> Array:
         """A word that is particular to each row."""
         rows = np.arange(count) if self.rows is None else self.rows
-        first = (self.file + self.start * int(GOLDEN)) % 2**64
+        first = (self.file() + self.start * int(GOLDEN)) % 2**64
         return rows.view(np.uint64) * GOLDEN + np.uint64(first)
 
     def positions(self, rows: Array) -> Array:

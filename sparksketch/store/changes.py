@@ -8,7 +8,7 @@ Anything else is the user's to say.
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -48,27 +48,22 @@ def reconcile(
     stored: Sequence[Contribution],
     incoming: Sequence[Contribution],
     is_gone: Callable[[str], bool],
-    replace: Sequence[str] | None,
+    replace: Sequence[str],
+    keep: Sequence[str],
 ) -> Verdict:
-    """`stored` are the files that the store knows, and `incoming` those just read."""
-    names = {source.name for source in incoming}
-    replaced = [source for source in stored if source.name in names]
-    others = [source for source in stored if source.name not in names]
-    for pattern in replace or ():
-        matches = [s for s in others if _matches(s.name, pattern) and is_gone(s.name)]
-        if not matches:
-            raise SketchError(
-                f"no file that the store has read, and that is gone, matches {pattern!r}"
-            )
-        replaced += matches
-        others = _without(others, matches)
+    """`stored` are the inputs that the store knows, and `incoming` the files just read.
 
+    The user's patterns settle only what is in doubt, so a standing one cannot drop other history.
+    """
+    names = {source.name for source in incoming}
+    earlier = {source.name: source for source in stored if source.name in names}
+    replaced = list(earlier.values())
+    others = [source for source in stored if source.name not in names]
     unexplained = _sums(incoming, replaced)
     others = [source for source in others if unexplained.keys() & _sums([source])]
     gone = [source for source in others if is_gone(source.name)]
     present = _without(others, gone)
-    known = {source.name for source in stored}
-    new = [source for source in incoming if source.name not in known]
+    new = [source for source in incoming if source.name not in earlier]
     by_content = {_content(source): source for source in gone}
     renamed = [by_content.pop(key) for source in new if (key := _content(source)) in by_content]
     replaced, gone = replaced + renamed, _without(gone, renamed)
@@ -80,15 +75,22 @@ def reconcile(
     doubtful = [
         s for s in _without(gone, replaced) if not s.settled and unexplained.keys() & _sums([s])
     ]
-    if replace is None:
-        _refuse_doubt(doubtful, unexplained)
-        _refuse_copies(present, new, unexplained)
-    return Verdict(replaced, doubtful)
+    rewritten = [source for source in doubtful if matches(source.name, replace)]
+    kept = _without(doubtful, rewritten)
+    _refuse_doubt([source for source in kept if not matches(source.name, keep)], unexplained)
+    for source in _copies(present, incoming, earlier):
+        if not matches(source.name, keep):
+            raise SketchError(
+                f"{source.name} repeats the rows of other input that still exists. If a compaction "
+                "is under way, run again once it has deleted the originals. If the rows really did "
+                "occur twice, name this file with --keep PATTERN (keep=…). The store is unchanged"
+            )
+    return Verdict(replaced + rewritten, kept)
 
 
-def _matches(uri: str, pattern: str) -> bool:
+def matches(uri: str, patterns: Sequence[str]) -> bool:
     spellings = uri, split_uri(uri)[1]
-    return any(name == pattern or fnmatchcase(name, pattern) for name in spellings)
+    return any(name == p or fnmatchcase(name, p) for name in spellings for p in patterns)
 
 
 def _without(
@@ -115,22 +117,44 @@ def _refuse_doubt(doubtful: Sequence[Contribution], unexplained: Sums) -> None:
         more = f" and {len(doubtful) - 3:,} more" if len(doubtful) > 3 else ""
         raise SketchError(
             f"new files have other rows for {day} than files that are now gone: {listed}{more}. "
-            "If those were rewritten, name them with --replace PATTERN (replace=[pattern]). If "
-            "they expired and the new rows are late, use --replace-nothing (replace=[]). "
-            "The store is unchanged"
+            "Name those that were rewritten with --replace PATTERN (replace=…), and those that "
+            "expired, the new rows being late, with --keep PATTERN (keep=…). The store is unchanged"
         )
 
 
-def _refuse_copies(
-    present: Sequence[Contribution], new: Sequence[Contribution], unexplained: Sums
-) -> None:
-    contents = {_content(source) for source in present}
-    days = {day for day, value in _sums(present).items() if unexplained.get(day) == value}
-    for source in new:
-        if _content(source) in contents or not days.isdisjoint(_sums([source])):
-            raise SketchError(
-                f"{source.name} repeats rows of files that the store has read and that still "
-                "exist. If a compaction is under way, run again once it has deleted them. If the "
-                "rows really did occur twice, use --replace-nothing (replace=[]). "
-                "The store is unchanged"
-            )
+def _copies(
+    present: Sequence[Contribution],
+    incoming: Sequence[Contribution],
+    earlier: Mapping[str, Contribution],
+) -> Iterator[Contribution]:
+    """Files whose new rows for a day are those of a known input, or of all that came before."""
+    entries = {entry for source in present for entry in _sums([source]).items()}
+    known, running = _sums(present), _Running()
+    for source in sorted(present, key=lambda source: source.modified):
+        running.add(_sums([source]))
+    gains = {s.name: _sums([s], [earlier[s.name]] if s.name in earlier else []) for s in incoming}
+    for source in sorted(incoming, key=lambda source: source.modified):
+        running.add(gains[source.name])
+    added = _sums(incoming, earlier.values())
+    whole_days = {day for day, value in known.items() if added.get(day) == value}
+    for source in incoming:
+        gain = gains[source.name]
+        if not whole_days.isdisjoint(gain) or any(
+            entry in entries or entry in running.totals for entry in gain.items()
+        ):
+            yield source
+
+
+class _Running:
+    """Each day's running totals over two or more files, oldest first: what a compaction holds."""
+
+    def __init__(self) -> None:
+        self.sums: Sums = {}
+        self.totals: set[tuple[int, tuple[int, int]]] = set()
+
+    def add(self, sums: Sums) -> None:
+        for day, (rows, checksum) in sums.items():
+            if day in self.sums:
+                rows, checksum = rows + self.sums[day][0], (checksum + self.sums[day][1]) % 2**64
+                self.totals.add((day, (rows, checksum)))
+            self.sums[day] = rows, checksum

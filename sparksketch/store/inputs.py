@@ -37,19 +37,37 @@ def list_inputs(source: Source) -> dict[str, File]:
     return result
 
 
-def with_schema_of(source: Source, file: File) -> Source:
-    """Spark types a folder by its first file. New files may have widened a column, or added one."""
-    newest = {f.name.lower(): f for f in source.spark.read.parquet(escaped(file.uri)).schema}
-    partitions = {name.lower() for name in file.constants}
-    fields = []
-    for field in source.frame.schema:
-        other = newest.pop(field.name.lower(), field)
-        fields.append(field if field.name.lower() in partitions else other)
-    schema = T.StructType([*fields, *newest.values()])
+def with_schema_of(source: Source, files: Sequence[File]) -> Source:
+    """Typed by the files to be read: by the first, as Spark would, and widened to the newest.
+
+    The folder's own first file may be years old, from before a column was added or widened.
+    """
+    newest = max(files, key=lambda file: file.modified)
+    partitions = {name.lower() for name in newest.constants}
+    fields = {field.name.lower(): field for field in source.frame.schema}
+    typed: set[str] = set()
+    for uri in dict.fromkeys([files[0].uri, newest.uri]):
+        for field in source.spark.read.parquet(escaped(uri)).schema:
+            name = field.name.lower()
+            if name in partitions or (name in fields and field.dataType == T.NullType()):
+                continue
+            if name not in typed or _is_wider(field.dataType, fields[name].dataType):
+                fields[name] = T.StructField(fields.get(name, field).name, field.dataType)
+            typed.add(name)
+    schema = T.StructType(list(fields.values()))
     if schema == source.frame.schema:
         return source
     frame = load(source.spark, parquet_reader(source.spark).schema(schema), source.paths)
     return Source(frame, source.paths)
+
+
+def _is_wider(kind: T.DataType, than: T.DataType) -> bool:
+    orders = [["byte", "short", "integer", "long"], ["float", "double"]]
+    return any(
+        kind.typeName() in order[order.index(than.typeName()) + 1 :]
+        for order in orders
+        if than.typeName() in order
+    )
 
 
 def only_files(

@@ -121,11 +121,15 @@ class Manifest:
         for name, offered in columns:
             stored, offered = self.type_of(name), items.item_type(offered)
             try:
+                # Sketches would take a long as a double, but a large id does not survive it.
+                families = {items.hash_family(stored), items.hash_family(offered)} - {"null"}
+                if len(families) > 1:
+                    raise SketchError
                 result[name] = items.type_to_text(items.common_type(stored, offered))
             except SketchError:
                 raise SketchError(
                     f"column '{name}' is {items.hash_family(offered)} but the store holds it as "
-                    f"{items.hash_family(stored)}, so equal values would count as different; "
+                    f"{items.hash_family(stored)}, so equal values might count as different; "
                     "cast it back, or use a new store"
                 ) from None
         return [list(pair) for pair in sorted(result.items())]

@@ -63,9 +63,9 @@ def query(
     folder = open_folder(spark, store)
     given: Any = items
     if hasattr(given, "sparkSession"):
-        given = [tuple(row) for row in given.collect()]
-    elif given is not None and not isinstance(given, str | bytes):
-        given = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+        given = collect_arrow(given) or []
+    elif isinstance(given, Iterator):
+        given = list(given)  # the question may be asked twice
 
     def action(manifest: Manifest) -> DataFrame:
         question = Query(

@@ -122,7 +122,7 @@ class Query:
                 ("guaranteed", pa.bool_(), False),
             ]
         else:
-            given = python_columns(items or (), len(values))
+            given = python_columns(items, self.measure.columns)
             columns = [
                 self._items(c, n, kind) for c, (n, kind, _) in zip(given, values, strict=True)
             ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from dataclasses import replace as updated
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +22,7 @@ from sparksketch.engine.columns import Term, require_portable, resolve_some
 from sparksketch.engine.fold import Feed, Job
 from sparksketch.engine.request import Request
 from sparksketch.engine.rows import Rows
+from sparksketch.engine.scan import File
 from sparksketch.engine.session import plain_errors
 from sparksketch.engine.source import PathLike, Source, SourceLike, escaped, exists, open_source
 from sparksketch.engine.types import arrow_type
@@ -29,7 +31,7 @@ from sparksketch.naming import listed
 from sparksketch.sketches.tally import Tally
 from sparksketch.storage import split_uri
 from sparksketch.store import inputs, lock
-from sparksketch.store.changes import day_text, reconcile
+from sparksketch.store.changes import day_text, matches, reconcile
 from sparksketch.store.folder import Folder
 from sparksketch.store.manifest import KINDS, Contribution, DataFile, Manifest, Settings
 from sparksketch.store.on_spark import open_folder
@@ -61,7 +63,8 @@ def rollup(
     top: Names = (),
     frequency: Names = (),
     batch: str | None = None,
-    replace: str | Sequence[str] | None = None,
+    replace: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     precision: int = 14,
     capacity: int = 1024,
     epsilon: float = 0.001,
@@ -72,15 +75,16 @@ def rollup(
     From paths it reads only new and changed files. A DataFrame needs a `batch` name, and replaces
     an earlier load of that name. Each entry of `distinct`, `top` and `frequency` is a name, or a
     tuple of names taken together. Where vanished files may or may not have been rewritten, it
-    stops; `replace` then gives patterns for those that were, or [] for none.
+    stops; `replace` then gives patterns for those that were, and `keep` for the others.
     """
     try:
         zoneinfo.ZoneInfo(timezone)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, TypeError, OSError):
         raise SketchError(
             f"unknown time zone {timezone!r}; use a name such as Europe/Paris"
         ) from None
     opened = open_source(source)
+    batch = None if batch is None else str(batch)
     if not opened.paths and not batch:
         raise SketchError("a DataFrame needs batch='a name', so that a rerun can replace its rows")
     measures = [[listed(entry) for entry in listed(given)] for given in (distinct, top, frequency)]
@@ -91,8 +95,8 @@ def rollup(
         wanted.sketch(kind)
     folder = open_folder(opened.spark, store)
     with folder.errors():
-        folder.manifest()  # refuse a stranger's folder before putting a lock in it
-        load = _Load(opened, folder, wanted, batch, None if replace is None else listed(replace))
+        stored = folder.manifest()  # refuses a stranger's folder before we put a lock in it
+        load = _Load(opened, folder, stored, wanted, batch, (listed(replace), listed(keep)))
         with lock.writing(folder) as check_lock:
             return load.run(check_lock)
 
@@ -107,11 +111,12 @@ class _Load:
         self,
         source: Source,
         folder: Folder,
+        stored: Manifest | None,
         wanted: Settings,
         batch: str | None,
-        replace: Sequence[str] | None,
+        patterns: tuple[Sequence[str], Sequence[str]],
     ) -> None:
-        self.folder, self.batch, self.replace = folder, batch, replace
+        self.folder, self.batch, (self.replace, self.keep) = folder, batch, patterns
         self.files = {} if batch else inputs.list_inputs(source)
         places = [split_uri(uri) for uri in (*source.paths, *self.files)]
         if any(
@@ -119,9 +124,8 @@ class _Load:
             for root, path in places
         ):
             raise SketchError("the store must not be inside its own input")
-        if self.files:
-            newest = max(self.files.values(), key=lambda file: (file.modified, file.uri))
-            source = inputs.with_schema_of(source, newest)
+        if unread := self._unread(stored.sources if stored else []):
+            source = inputs.with_schema_of(source, unread)
         self.request = Request(source)
         self.terms: dict[str, Term] = {}
         resolve = partial(self._resolve, source.frame)
@@ -139,6 +143,10 @@ class _Load:
                 f"time column '{when.name}' is {when.type.simpleString()}, not a date or timestamp"
             )
 
+    def _unread(self, sources: Sequence[Contribution]) -> list[File]:
+        read = {(source.name, source.size, source.modified) for source in sources}
+        return [file for _, file in sorted(self.files.items()) if file[:3] not in read]
+
     def _resolve(self, frame: DataFrame, names: Sequence[Any]) -> list[str]:
         if not all(isinstance(name, str) for name in names):
             raise SketchError("a store records columns by name; add an expression with withColumn")
@@ -154,7 +162,7 @@ class _Load:
             folder.commit(old)  # marks the folder as ours before any data goes in
         old.settings.require_same(self.settings)
         columns = [(name, arrow_type(term.wire_type)) for name, term in self.terms.items()]
-        types = old.widened(columns)
+        types = old.widened(columns) if self.batch or self._unread(old.sources) else old.types
         folder.verify(old.files)
         try:
             new, summary = self._next_state(old)
@@ -171,18 +179,18 @@ class _Load:
         known = {source.name: source for source in old.sources}
         first = max((source.id for source in old.sources), default=0) + 1
         if self.batch:
+            self._refuse_known_files(old.sources)
             facts = [(_BATCH + self.batch, 0, 0)]
         else:
-            unread = {(uri, file.size, file.modified) for uri, file in self.files.items()}
-            facts = sorted(unread - {(s.name, s.size, s.modified) for s in old.sources})
+            facts = [file[:3] for file in self._unread(old.sources)]
         incoming = [Contribution(first + i, *fact) for i, fact in enumerate(facts)]
         files = self._read(incoming) if incoming else []
         kept: list[Contribution] = []
         if self.batch:
             replaced = [known[s.name] for s in incoming if s.name in known]
         else:
-            stored = [source for source in old.sources if not source.name.startswith(_BATCH)]
-            replaced, kept = reconcile(stored, incoming, self._is_gone, self.replace)
+            patterns = self.replace, self.keep
+            replaced, kept = reconcile(old.sources, incoming, self._is_gone, *patterns)
         days = [entry for source in incoming for entry in source.days]
         summary = RollupSummary(
             [source.name for source in incoming],
@@ -208,7 +216,18 @@ class _Load:
         )
         return state, summary
 
+    def _refuse_known_files(self, sources: Sequence[Contribution]) -> None:
+        known = {split_uri(source.name) for source in sources}
+        for uri in map(unquote, self.request.frame.inputFiles()):
+            if split_uri(uri) in known and not matches(uri, self.keep):
+                raise SketchError(
+                    f"the store has read {uri} as a file, so this batch would count its rows "
+                    "again. If they are other rows, name it with --keep PATTERN (keep=…)"
+                )
+
     def _is_gone(self, uri: str) -> bool:
+        if uri.startswith(_BATCH):
+            return False
         return uri not in self.files and not exists(self.request.source.spark, escaped(uri))
 
     def _read(self, incoming: Sequence[Contribution]) -> list[DataFile]:

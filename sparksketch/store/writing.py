@@ -5,7 +5,9 @@ Chunks are: time, groups…, sketched columns…, input file. Groups are: input 
 
 from __future__ import annotations
 
+import datetime
 import json
+import zoneinfo
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -16,10 +18,14 @@ import pyarrow.compute as pc
 
 from sparksketch.engine.fold import Columns
 from sparksketch.engine.reader import Chunk
+from sparksketch.engine.zones import MINUTE
 from sparksketch.hashing.values import Values
-from sparksketch.native import from_numpy
+from sparksketch.native import fixed_view, from_numpy, valid_mask
 from sparksketch.store.folder import Folder
 from sparksketch.store.manifest import Settings
+
+_END_OF_TABLES = 2_114_380_800_000_000  # 2037; after it Arrow knows of no summer time
+_LAST_MINUTE = 4_223_368_800  # late in 9999, where Python's calendar ends
 
 
 def with_days(timezone: str, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -35,9 +41,30 @@ def with_days(timezone: str, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 def _days(times: pa.Array, timezone: str) -> pa.Array:
     if pa.types.is_timestamp(times.type) and times.type.tz:
-        times = times.view(pa.timestamp("us", None if timezone == "UTC" else timezone))
-        times = pc.local_timestamp(times) if times.type.tz else times
+        times = times.view(pa.timestamp("us")) if timezone == "UTC" else _local(times, timezone)
     return times.cast(pa.date32(), safe=False)
+
+
+def _local(times: pa.Array, timezone: str) -> pa.Array:
+    local = pc.local_timestamp(times.view(pa.timestamp("us", timezone)))
+    instants = fixed_view(times, np.int64)
+    late = (instants >= _END_OF_TABLES) & valid_mask(times)
+    if not late.any():
+        return local
+    minutes, places = np.unique(
+        np.minimum(instants[late] // MINUTE, _LAST_MINUTE), return_inverse=True
+    )
+    zone = zoneinfo.ZoneInfo(timezone)
+    offsets = [datetime.datetime.fromtimestamp(60 * m, zone).utcoffset() for m in minutes.tolist()]
+    patched = instants[late] + np.array(offsets, "m8[us]").view(np.int64)[places]
+    return pc.replace_with_mask(local, from_numpy(late), from_numpy(patched).view(local.type))
+
+
+def _widest(column: pa.Array) -> pa.Array:
+    """So that the files keep one schema, for plain Spark SQL, when a group column widens."""
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.int64())
+    return column.cast(pa.float64()) if pa.types.is_floating(column.type) else column
 
 
 def write_groups(
@@ -52,7 +79,13 @@ def write_groups(
     coded = inputs.dictionary_encode()
     sources = pa.array([ids[name] for name in coded.dictionary.to_pylist()]).take(coded.indices)
     rows, checksums = (from_numpy(np.array(tally.sums[:, i])) for i in (0, 2))
-    columns = [days, *groups, sources, rows, *(state.to_bytes() for state in sketches)]
+    columns = [
+        days,
+        *map(_widest, groups),
+        sources,
+        rows,
+        *(state.to_bytes() for state in sketches),
+    ]
     names = ["day", *settings.group_columns, "source", "rows", *(m.name for m in settings.measures)]
     table = pa.Table.from_arrays(columns, names).filter(days.is_valid())
     with folder.errors():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,6 +99,17 @@ def hll_overlap(
 
 
 def count_min_estimate(_: pa.DataType, column: pa.Array, *item: pa.Array) -> pa.Array:
+    estimates = _count_min_estimate(column, item)
+    fractions = [pa.types.is_decimal(part.type) and part.type.scale > 0 for part in item]
+    if not any(fractions):
+        return estimates
+    # SQL's 0.1 is a decimal, though the column may have held doubles: never answer too low.
+    pairs = zip(item, fractions, strict=True)
+    doubles = [part.cast(pa.string()).cast(pa.float64()) if so else part for part, so in pairs]
+    return pc.max_element_wise(estimates, _count_min_estimate(column, doubles))
+
+
+def _count_min_estimate(column: pa.Array, item: Sequence[pa.Array]) -> pa.Array:
     coded = _sketches(column).dictionary_encode()
     codes = fixed_view(coded.indices.fill_null(-1), np.int32)
     hashes = Values.of_columns([Values(part) for part in item]).hashes

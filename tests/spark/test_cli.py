@@ -1,6 +1,7 @@
 """The commands, run in this process on the shared session. tests/cluster runs them for real."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import write
+from helpers import ROOT, write
 
 from sparksketch.cli import main, output
 
@@ -150,10 +151,25 @@ def test_output_never_destroys_data(run, data, tmp_path):
     assert [path.name for path in data.iterdir()] == ["a.parquet"]
 
 
+def test_output_spares_linked_input_stores_and_files_that_arrive_meanwhile(run, tmp_path):
+    real, out = tmp_path / "real", tmp_path / "out"
+    write(real / "part-0.parquet", n=[1])
+    (tmp_path / "view").mkdir()
+    (tmp_path / "view" / "day=1").symlink_to(real)
+    for source in (tmp_path / "view", f"{tmp_path}/[^v]eal"):
+        assert "overlaps" in run("distinct", source, "-c", "n", "--output", real, "--overwrite").err
+    shutil.copytree(ROOT / "tests" / "golden" / "v1_store", tmp_path / "store")
+    inside = "--output", tmp_path / "store" / "data", "--overwrite"
+    assert "inside a sketch store" in run("distinct", real, "-c", "n", *inside).err
+    out.mkdir()
+    assert run("profile", real, "--html", out / "page.html", "--output", out).code == 1
+    assert (out / "page.html").exists()
+
+
 def test_a_write_that_fails_leaves_the_old_result(tmp_path):
     old = Path(write(tmp_path / "out" / "part-0.parquet", v=[1]))
     with pytest.raises(ZeroDivisionError):
-        output._swap_in(tmp_path / "out", lambda draft: draft.mkdir() or 1 / 0)
+        output._swap_in(tmp_path / "out", lambda draft: draft.mkdir() or 1 / 0, list)
     assert list(tmp_path.rglob("*")) == [old.parent, old]
 
 

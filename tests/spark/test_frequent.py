@@ -75,6 +75,14 @@ def test_flat_data_gives_k_rows_and_the_same_ones_each_time(events, on_route, se
     assert all(lower <= 1 <= upper for *_, lower, upper, _ in first)
 
 
+def test_long_values_cross_to_python_whole(spark):
+    frame = spark.range(3).select(F.expr("repeat('x', 3000 + int(id DIV 2))").alias("v"))
+    assert [(len(row.v), row.estimate) for row in ss.top_k(frame, "v").collect()] == [
+        (3000, 2),
+        (3001, 1),
+    ]
+
+
 def test_every_type_comes_back_as_an_item(spark, every_type):
     frame = spark.read.parquet(every_type)
     result = ss.top_k(every_type, frame.columns, 99).select(*frame.columns, "estimate")

@@ -116,6 +116,10 @@ def test_sql(sql):
     assert len({int(item) for item in some} & set(range(3000))) == 3
 
 
+def test_a_decimal_literal_finds_a_double(sql):
+    assert sql("SELECT ss_count_min_estimate(ss_count_min_agg(id / 10), 0.1) FROM e") == [(1,)]
+
+
 def test_window_frames(spark):
     frame = spark.range(6).selectExpr("id", "0 AS g", "id DIV 2 AS v")
     window = Window.partitionBy("g").orderBy("id").rowsBetween(-2, 0)

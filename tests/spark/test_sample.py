@@ -2,12 +2,14 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import OLD_SPARK, bag, derived, rows, write
 from pyspark.sql import functions as F
 from scipy import stats
 
 import sparksketch as ss
+from sparksketch.engine.pages import thin_chunk
 from sparksketch.sampling import cutoffs
 
 
@@ -55,7 +57,7 @@ def test_groups_quotas_and_fractions(spark, events, on_route):
         None: 2,
     }
     assert drawn(fraction=0.25) == {country: int(size / 4 + 0.5) for country, size in sizes.items()}
-    assert ss.sample(on_route(events), fraction=0.01, where="id < 10050").count() == 101
+    assert ss.sample(on_route(events), fraction=0.35, where="id < 90").count() == 32
     with pytest.raises(ss.SketchError, match="the group None has no quota"):
         drawn({"de": 5, "fr": 1, "us": 1})
 
@@ -148,6 +150,34 @@ def test_two_days_with_one_seed_and_equal_file_names_are_independent(tmp_path, o
     assert stats.binomtest(sum(row["day"] for row in merged), 200).pvalue > 0.001
 
 
+def test_a_reused_path_draws_afresh(spark, tmp_path):
+    first, second = (
+        set(ids(ss.sample(write(tmp_path / "latest", id=range(5000), day=[d] * 5000), 200, seed=1)))
+        for d in (0, 1)
+    )
+    assert len(first & second) < 25
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("dictionary", [True, False])
+def test_a_sparse_sample_skips_pages_and_gives_the_same_rows(spark, tmp_path, version, dictionary):
+    numbers = np.arange(200_000)
+    columns = {
+        "id": numbers,
+        "text": pa.array(numbers, mask=numbers % 3 == 0).cast("string"),
+        "code": pa.array(numbers % 7).cast("string"),
+        "nested": pa.ListArray.from_arrays(np.arange(200_001), numbers),
+    }
+    options = {"data_page_size": 4096, "data_page_version": version, "use_dictionary": dictionary}
+    path = write(tmp_path / "a", options | {"dictionary_pagesize_limit": 400_000}, **columns)
+    drawn = ss.sample(path, 30, seed=1).collect()
+    assert len(drawn) == 30
+    assert all(r[1:] == (str(r.id) if r.id % 3 else None, str(r.id % 7), [r.id]) for r in drawn)
+    with pa.OSFile(path) as handle:
+        chunk = pq.read_metadata(path).row_group(0).column(1)
+        assert thin_chunk(handle, chunk, np.array([5, 150_000]))[2] < 10_000
+
+
 @pytest.mark.classic
 def test_each_partition_of_an_rdd_draws_its_own_stream(spark):
     rdd = spark.sparkContext.parallelize(list(range(5000)) * 2, 2)
@@ -196,6 +226,7 @@ def test_empty_input(spark, events):
         {},
         {"n": 1, "fraction": 0.1},
         {"n": -1},
+        {"n": 1, "unit": "s"},
         {"fraction": 1.5},
         {"n": {"a": 1}},
         {"n": 1, "unit": "user", "weight": "amount"},
@@ -203,4 +234,4 @@ def test_empty_input(spark, events):
 )
 def test_bad_arguments(spark, events, options):
     with pytest.raises(ss.SketchError):
-        ss.sample(events, **options)
+        ss.sample(spark.read.parquet(events).selectExpr("*", "struct(id) AS s"), **options)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import bag, rows, write, zipf
+from helpers import OLD_SPARK, bag, rows, write, zipf
 from pyspark.sql import functions as F
 
 import sparksketch as ss
@@ -200,9 +200,22 @@ def test_compacted_files_are_not_added_twice(pipeline, name):
     assert (len(pipeline.run().replaced), pipeline.total()) == (2, 1207)
 
 
-def test_a_compaction_under_way_stops_the_run(pipeline):
-    pq.write_table(pq.read_table(pipeline.raw), pipeline.raw / "compacted.parquet")
+@pytest.mark.parametrize("name, late", [("c", False), ("c", True), ("a.parquet", False)])
+def test_a_compaction_under_way_stops_the_run(pipeline, name, late):
+    day_file(pipeline.raw / "a2", [0], 9, seed=1)
+    pipeline.run()
+    table = pq.read_table([pipeline.raw / "a.parquet", pipeline.raw / "a2"])
+    if late:
+        day_file(pipeline.raw / "late", [0], 1, seed=2)
+    pq.write_table(table, pipeline.raw / name)
     pipeline.refuses("compaction is under way")
+    if name == "c":
+        with pytest.raises(ss.SketchError, match="compaction is under way"):
+            ss.rollup(pipeline.raw, pipeline.store.with_name("fresh"), **SETTINGS)
+
+
+def test_files_that_the_store_has_read_are_refused_as_a_batch(pipeline):
+    pipeline.refuses("would count its rows again", batch="again")
 
 
 def test_history_stays_when_raw_files_expire(pipeline):
@@ -211,13 +224,15 @@ def test_history_stays_when_raw_files_expire(pipeline):
     assert (pipeline.run().replaced, pipeline.total()) == ([], 1207)
 
 
-@pytest.mark.parametrize("answer, total", [([], 1210), (["*/a.parquet"], 610)])
+@pytest.mark.parametrize("answer, total", [("keep", 1210), ("replace", 610)])
 def test_it_never_guesses_between_expiry_and_a_rewrite(pipeline, answer, total):
     (pipeline.raw / "a.parquet").unlink()
     day_file(pipeline.raw / "c.parquet", [0], 10, seed=1)
     pipeline.refuses(r"2026-01-01 .* gone: .*a\.parquet.*--replace")
-    pipeline.refuses("matches 'typo'", replace="typo")
-    pipeline.run(replace=answer)
+    pipeline.refuses("gone", **{answer: "*/other.parquet"})
+    (pipeline.raw / "b.parquet").unlink()  # expired: no pattern may touch it
+    for _ in range(2):
+        pipeline.run(**{answer: "*.parquet"})
     day_file(pipeline.raw / "d.parquet", [0], 1, seed=2)  # the answer is remembered
     pipeline.run()
     assert pipeline.total() == total + 1
@@ -343,8 +358,26 @@ def test_a_type_may_widen_but_not_change_its_hash(spark, tmp_path):
     pq.write_table(pq.read_table(day_file(tmp_path / "wide", [0])).slice(0, 99), pipeline.raw / "b")
     pipeline.run()
     assert rows(ss.query(pipeline.store, distinct="user")) == before
-    day_file(pipeline.raw / "c", [1], user_type="string")
-    pipeline.refuses("'user' is string or binary but the store holds it as integer")
+    for kind in ("string", "float"):
+        day_file(pipeline.raw / "c", [1], user_type=kind)
+        pipeline.refuses(f"'user' is {kind}.* but the store holds it as integer")
+
+
+@pytest.mark.skipif(OLD_SPARK, reason="Spark 3.5 reads no int as a long")
+def test_a_narrower_newer_file_is_read(spark, tmp_path):
+    pipeline = Pipeline(tmp_path)
+    day_file(pipeline.raw / "a", [0])
+    day_file(pipeline.raw / "b", [1], user_type="int32")
+    assert pipeline.run().rows == 1200
+
+
+def test_items_as_a_table_are_matched_by_name_and_keep_their_instants(spark, tmp_path):
+    path = write(tmp_path / "a", ts=pa.array([2224794600], pa.timestamp("s", "UTC")), a=["x"])
+    options = {"time": "ts", "timezone": "Europe/Berlin", "frequency": [("ts", "a")]}
+    assert ss.rollup(path, tmp_path / "s", **options).days == ["2040-07-02"]  # 00:30, summer time
+    for items in (spark.read.parquet(path).select("a", "ts"), pq.read_table(path).to_pandas()):
+        assert ss.query(tmp_path / "s", frequency=["ts", "a"], items=items).first().estimate == 1
+        assert ss.frequency(path, ["ts", "a"], items).first().estimate == 1
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete", "manifest", "version"])

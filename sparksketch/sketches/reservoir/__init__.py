@@ -119,7 +119,7 @@ class ReservoirGroups(LowestKeys):
         return pa.concat_arrays([pa.nulls(0, self.kind), *self._rows])
 
     def _dropped(self, kept: Array) -> None:
-        self._rows = [self._all_rows().filter(from_numpy(kept))]
+        self._rows = [self._all_rows().take(from_numpy(np.flatnonzero(kept)))]
         self._row_bytes = self._rows[0].nbytes
 
 
