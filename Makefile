@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 OLD = .venv-spark35
 # Spark 3.5, with the libraries of its day.
-OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==14.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
+OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==15.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
 	mmh3==4.1.0 click==8.2.0 rich==13.7.0 pytest hypothesis scipy datasketches psutil
 
 .PHONY: demo test lint test-connect test-spark35 test-cluster bench charts
@@ -33,7 +33,7 @@ test-connect: $(VENV)/.test
 	$(BIN)/pytest --connect $(or $(ARGS),tests/spark)
 
 test-spark35: $(OLD)/.ready
-	$(OLD)/bin/pytest $(or $(ARGS),tests/sketches tests/spark)
+	NUMBA_CACHE_DIR=$(CURDIR)/$(OLD)/kernels $(OLD)/bin/pytest $(or $(ARGS),tests/sketches tests/spark)
 
 test-cluster: $(VENV)/.test
 	FUZZ_ROUNDS=10000 $(BIN)/pytest -m '' $(or $(ARGS),tests/cluster tests/sketches/test_formats.py)

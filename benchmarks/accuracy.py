@@ -10,7 +10,7 @@ import numpy as np
 
 import sparksketch as ss
 
-TRIALS = 400
+TRIALS = 300
 STEP = 1 << 20
 COUNTS = np.unique(np.round(np.logspace(0, 8, 49)).astype(np.int64))
 THEORY = 104 / 128  # per cent, at precision 14

@@ -58,9 +58,9 @@ def timed(work):
 
 
 def times(work, before=lambda: None):
-    """A first call and then up to five warm ones, fewer if they are long."""
+    """A first call and then warm ones for 4 seconds: at least one, at most seven."""
     seconds = []
-    while len(seconds) < 6 and (sum(seconds[1:]) < 8 or len(seconds) < 3):
+    while len(seconds) < 8 and sum(seconds[1:]) < 4:
         before()
         took, result = timed(work)
         seconds.append(took)

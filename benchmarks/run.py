@@ -29,7 +29,7 @@ SETTINGS = {
 
 def questions(spark, path):
     suite = Suite(spark, path)
-    return chain(suite.distinct(), suite.frequent(), suite.samples(), suite.profile(), suite.cold())
+    return chain(suite.distinct(), suite.frequent(), suite.samples(), suite.profile())
 
 
 def written_by_spark(spark, events):
@@ -48,7 +48,7 @@ def main(only):
     events = table.generate(DATA / "events")
     spark = get_session(SETTINGS)
     sections = {
-        "Written by pyarrow": questions(spark, events),
+        "Written by pyarrow": chain(questions(spark, events), Suite(spark, events).cold()),
         "Written by Spark": written_by_spark(spark, events),
         "Store": pipelines.store_cases(spark, DATA),
         "Scale": pipelines.scale_cases(DATA, events),

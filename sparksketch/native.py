@@ -12,6 +12,8 @@ from typing import Any
 import numba
 import numpy as np
 import pyarrow as pa
+from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
@@ -51,6 +53,22 @@ def _leading_zeros(_: Any, word: Any) -> Any:
     return numba.int64(numba.uint64), generate
 
 
+@intrinsic
+def _prefetch(_: Any, array: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        fields = context.make_array(signature.args[0])(context, builder, arguments[0])
+        offset = builder.mul(arguments[1], builder.extract_value(fields.strides, 0))
+        address = builder.gep(builder.bitcast(fields.data, cgutils.voidptr_t), [offset])
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # to read, into every cache, data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        builder.call(hint, [address, *flags])
+        return context.get_dummy_value()
+
+    return numba.void(array, numba.int64), generate
+
+
+prefetch: Callable[[Array, Any], None] = _prefetch  # a hint, harmless for any row
 load_word: Callable[[Array, int], Any] = _load_word  # 8 bytes at any alignment
 leading_zeros: Callable[[Any], int] = _leading_zeros
 

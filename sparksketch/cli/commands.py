@@ -96,11 +96,12 @@ def source_of(out: Output, paths: Sequence[str], table: str | None, *others: str
     if out.folder is not None:
         from sparksketch.engine.source import locations, open_source
 
-        out.check([*paths, *others])
         frames = [open_source(given).frame for given in (source, *others)]
         if where := click.get_current_context().params.get("where"):
             frames.append(frames[0].where(where))  # it may read another table
-        out.check([place for frame in frames for place in locations(frame)])
+        files = [place for frame in frames for place in locations(frame)]
+        folders = {file.rpartition("/")[0] for file in frames[0].inputFiles()} if table else ()
+        out.check([*paths, *others, *files, *folders])
     return source
 
 

@@ -22,7 +22,7 @@ from sparksketch.sketches.index import HashIndex
 from sparksketch.sketches.items import plain_items
 from sparksketch.sketches.protocol import Batch, Groups, task_number
 
-MEMORY_CAP = 48 << 20  # a task sends on its groups when their sketches hold this much
+MEMORY_CAP = 64 << 20  # a task sends on its groups when their sketches hold this much
 MERGE_BYTES = 4 << 20  # how much serialised input is merged between looks at the cap
 CARRIED_BYTES = 32 << 20  # partials below this size travel up the tree unmerged
 

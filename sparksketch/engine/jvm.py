@@ -95,6 +95,16 @@ def _items(sequence: Any) -> Iterator[Any]:
     return (iterator.next() for _ in range(sequence.size()))
 
 
+def _statuses(files: Any) -> list[tuple[str, int, int]]:
+    """Each file's path, size and time: from their printed form, which takes one round trip."""
+    pattern = r"\{path=(\w+:.*); isDirectory=false; length=([1-9]\d*);.* modification_time=(\d+)"
+    found = [re.search(pattern, line, re.S) for line in files.mkString("\0").split("\0")]
+    if all(found):
+        return [(match[1], int(match[2]), int(match[3])) for match in found if match]
+    # A file system that wraps another prints blanks.
+    return [(f.getPath().toString(), f.getLen(), f.getModificationTime()) for f in _items(files)]
+
+
 def _class(instance: Any) -> str:
     return str(instance.getClass().getName())
 
@@ -179,16 +189,7 @@ class _PlanReader:
         for folder in _items(scan.relation().location().listFiles(filters, scan.dataFilters())):
             row = folder.values()
             constants = {name: _array([row.get(i, java)], kind)[0] for i, name, java, kind in used}
-            listing = folder.files().mkString("\0")  # one round trip, however many files
-            for line in listing.split("\0") if listing else ():
-                match = re.search(
-                    r"\{path=(.*); isDirectory=false; length=(\d+);.* modification_time=(\d+)",
-                    line,
-                    re.S,
-                )
-                if not match:
-                    raise Unscannable("Spark's list of files is not as expected")
-                files.append(File(match[1], int(match[2]), int(match[3]), constants))
+            files += [File(*facts, constants) for facts in _statuses(folder.files())]
         return files
 
     def _translate(self, expression: Any, depth: int = 0) -> Expression:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, chain
 from typing import Any
 
@@ -83,7 +83,7 @@ class ParquetPiece:
         file = pq.ParquetFile(handle, **_OPTIONS)
         self.metadata = file.metadata
         self.rules = conform.Rules(recipe.case_sensitive, recipe.widens, self._old_calendar())
-        self.identity = cache(self._identify)
+        self.identity = cache(partial(_identify, piece, handle))
         self._starts: list[int] = []  # each row group's first row
         self._readers: dict[tuple[Any, ...], Any] = {}
 
@@ -102,12 +102,6 @@ class ParquetPiece:
                     raise Unscannable(f"more than one column matches '{name}'")
                 self._found[name] = found = schema.field(index)
                 self._leaves[name] = self.rules.leaves(found.type, wanted, firsts[index])
-
-    def _identify(self) -> int:
-        """From the path and the end of the footer, so that a reused path gets a new stream."""
-        size = self.piece.file.size
-        tail = self.handle.read_at(min(size, 4096), max(size - 4096, 0))
-        return int(hash_bytes(f"{size}:{self.piece.identity}".encode() + tail)[0])
 
     def _old_calendar(self) -> bool:
         notes = self.metadata.metadata or {}
@@ -175,7 +169,7 @@ class ParquetPiece:
                 mask = true_mask(_decoded(evaluate(condition, columns, rows)))
                 if len(passed := np.flatnonzero(mask)) < rows:
                     origin, rows = origin.select(passed), len(passed)
-                    columns = {name: _passing(columns[name], mask, passed) for name in needed}
+                    columns = {name: columns[name].filter(from_numpy(mask)) for name in needed}
             if rows:
                 yield Chunk([Values(evaluate(o, columns, rows)) for o in outputs], rows, origin)
 
@@ -295,17 +289,18 @@ class ParquetPiece:
         return pq.ParquetFile(file, metadata=self.metadata, **options).reader
 
 
+def _identify(piece: Piece, handle: pa.NativeFile) -> int:
+    """From the path and the end of the footer, so that a reused path gets a new stream."""
+    size = piece.file.size
+    tail = handle.read_at(min(size, 4096), max(size - 4096, 0))
+    return int(hash_bytes(f"{size}:{piece.identity}".encode() + tail)[0])
+
+
 def _constant(value: pa.Scalar, rows: int) -> pa.Array:
     if types.is_nested(value.type) or types.is_null(value.type):
         return pa.nulls(rows, value.type)  # only a missing column can be of these types
     codes = from_numpy(np.zeros(rows, np.int32))
     return pa.DictionaryArray.from_arrays(codes, pa.repeat(value, 1), safe=False)
-
-
-def _passing(array: pa.Array, mask: Array, rows: Array) -> pa.Array:
-    if types.is_nested(array.type):  # `filter` is faster, but pyarrow 14 crashes on a map
-        return array.take(from_numpy(rows))
-    return array.filter(from_numpy(mask))
 
 
 def _decoded(array: pa.Array) -> pa.Array:

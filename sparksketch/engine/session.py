@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import pyarrow as pa
 import pyspark
@@ -16,10 +18,14 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
-from sparksketch.engine.tasks import as_batch, ship
+from sparksketch.engine.tasks import MISSING_PACKAGE, as_batch, ship
 from sparksketch.engine.types import schemas, spark_type
 from sparksketch.errors import SketchError
 from sparksketch.native import whole
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_RESTARTS = 3
 
 
 def get_session(settings: Mapping[str, str] | None = None) -> SparkSession:
@@ -114,15 +120,41 @@ def plain_errors() -> Iterator[None]:
         raise SketchError(_explain(str(error))) from error
 
 
+def question(function: Callable[P, R]) -> Callable[P, R]:
+    """Give plain errors, and start again if an executor dies with rows that `materialize` kept."""
+
+    @wraps(function)
+    def ask(*arguments: Any, **options: Any) -> R:
+        def reusable(value: Any) -> Any:
+            return list(value) if isinstance(value, Iterator) else value
+
+        given = [reusable(value) for value in arguments]
+        named = {name: reusable(value) for name, value in options.items()}
+        for _ in range(_RESTARTS):
+            try:
+                with plain_errors():
+                    return function(*given, **named)
+            except SketchError as error:
+                if "Checkpoint block" not in str(error.__cause__):
+                    raise
+        with plain_errors():
+            return function(*given, **named)
+
+    return ask
+
+
 def _explain(text: str) -> str:
-    if ours := re.findall(r"(?:SketchError|MissingPackage): (.+?)(?: SQLSTATE.*)?$", text, re.M):
+    if ours := re.findall(r"SketchError: (.+?)(?: SQLSTATE.*)?$", text, re.M):
         return str(ours[0])
+    if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
+        return MISSING_PACKAGE.format(missing[1])
     unreadable = re.search(
-        r"(?:read footer for file:?|while reading file:?) (?:\w*FileStatus\{path=)?(\w+:/.*?)"
+        r"(?:read footer for|while reading|converted in) file:? (?:\w*FileStatus\{path=)?(\w+:/.*?)"
         r"(?:; isDirectory|\.(?:\s|$)|$)",
         text,
         re.M,
     )
+    unreadable = unreadable or re.search(r" (\w+:/.*?) is not a Parquet file", text)
     causes = re.findall(r"^(?:Caused by: |: )[\w.$]+: (.+)", text, re.M)
     if unreadable:
         cause = causes[-1] if causes else text.strip().splitlines()[0]

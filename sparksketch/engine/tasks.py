@@ -12,7 +12,11 @@ import pyarrow as pa
 from sparksketch.errors import SketchError
 
 PROBLEM = "problem"
-_frozen = False
+MISSING_PACKAGE = (
+    "an executor's Python lacks the package '{}'. Install it on every executor, or ship it with "
+    "--archives (sparksketch alone can go by --py-files); see docs/deployment.md"
+)
+_SHORT_COLLECTION = 20_000  # objects
 
 
 class Unscannable(Exception):
@@ -33,24 +37,20 @@ def ship(function: Callable[[Iterator[Any]], Iterable[Any]]) -> Callable[..., It
             run, work = pickle.loads(payload)
             yield from run(work, inputs)
         except ModuleNotFoundError as error:
-            raise type("MissingPackage", (ImportError,), {})(
-                f"an executor's Python lacks the package '{error.name}'. Install it on every "
-                "executor, or ship an environment with --archives (sparksketch alone can go by "
-                "--py-files); see docs/deployment.md"
-            ) from None
+            raise ImportError(MISSING_PACKAGE.format(error.name)) from None
 
     return task
 
 
 def _run(work: Callable[[Iterator[Any]], Iterable[Any]], inputs: Iterator[Any]) -> Iterator[Any]:
-    global _frozen
     inputs = iter(inputs)
     yield from work(inputs)
     for _ in inputs:  # Spark discards a worker that leaves input unread; a new one costs 0.7 s
         pass
-    if not _frozen:  # Spark collects garbage after each task; Numba's objects make that 40 ms
+    # Spark collects garbage after each task, and loaded kernels make that take 40 ms.
+    if len(gc.get_objects()) > _SHORT_COLLECTION:
+        gc.collect()
         gc.freeze()
-        _frozen = True
 
 
 # A failure that a retry cannot mend travels as a value. Raised, it would fill the log with

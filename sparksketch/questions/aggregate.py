@@ -16,14 +16,14 @@ from sparksketch.engine.columns import (
     resolve_weight,
 )
 from sparksketch.engine.request import Request
-from sparksketch.engine.session import plain_errors
+from sparksketch.engine.session import question
 from sparksketch.engine.source import SourceLike
 from sparksketch.errors import SketchError
 from sparksketch.sketches.answers import sketch_rows
 from sparksketch.sketches.protocol import Aggregation
 
 
-@plain_errors()
+@question
 def aggregate(
     source: SourceLike, /, *, where: str | Column | None = None, **sketches: Aggregation
 ) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def aggregate(
     }
 
 
-@plain_errors()
+@question
 def aggregate_by(
     source: SourceLike,
     by: ColumnsLike,

@@ -9,14 +9,14 @@ from pyspark.sql.types import LongType
 
 from sparksketch.engine.columns import ColumnsLike, present, resolve_some
 from sparksketch.engine.request import Request
-from sparksketch.engine.session import plain_errors
+from sparksketch.engine.session import question
 from sparksketch.engine.source import SourceLike
 from sparksketch.errors import proportion
 from sparksketch.sketches.answers import BOUNDED, distinct_rows
 from sparksketch.sketches.hll import HyperLogLog
 
 
-@plain_errors()
+@question
 def count_distinct(
     source: SourceLike,
     column: ColumnsLike,

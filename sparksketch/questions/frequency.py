@@ -20,7 +20,7 @@ from sparksketch.engine.columns import (
     resolve_weight,
 )
 from sparksketch.engine.request import Request
-from sparksketch.engine.session import plain_errors
+from sparksketch.engine.session import question
 from sparksketch.engine.source import SourceLike
 from sparksketch.engine.tasks import as_batch, ship
 from sparksketch.engine.types import schemas, spark_type
@@ -30,7 +30,7 @@ from sparksketch.sketches.count_min import CountMin, CountMinGroups
 _AMOUNTS = [T.LongType()] * 3
 
 
-@plain_errors()
+@question
 def frequency(
     source: SourceLike,
     column: ColumnsLike,

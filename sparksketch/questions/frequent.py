@@ -21,7 +21,7 @@ from sparksketch.engine.columns import (
 )
 from sparksketch.engine.request import Request
 from sparksketch.engine.rows import filtered, log
-from sparksketch.engine.session import materialize, plain_errors
+from sparksketch.engine.session import materialize, question
 from sparksketch.engine.source import SourceLike
 from sparksketch.errors import SketchError, proportion
 from sparksketch.sketches.answers import BOUNDED, Bar, candidate_rows, top_rows
@@ -33,7 +33,7 @@ _RETRY_CAPACITY = 250_000  # past this a summary is no faster than the SQL, and 
 _BROADCAST_ROWS = 1_000_000
 
 
-@plain_errors()
+@question
 def top_k(
     source: SourceLike,
     column: ColumnsLike,
@@ -69,7 +69,7 @@ def top_k(
     return present(materialize(result), outputs, restore=False)
 
 
-@plain_errors()
+@question
 def heavy_hitters(
     source: SourceLike,
     column: ColumnsLike,

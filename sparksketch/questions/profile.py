@@ -14,7 +14,7 @@ from sparksketch.engine import run
 from sparksketch.engine.columns import ColumnsLike, Term, resolve, top_level
 from sparksketch.engine.fold import Feed, Job
 from sparksketch.engine.rows import Rows, on_best_route
-from sparksketch.engine.session import local_frame, plain_errors
+from sparksketch.engine.session import local_frame, question
 from sparksketch.engine.source import SourceLike, open_source
 from sparksketch.engine.types import arrow_type
 from sparksketch.errors import SketchError
@@ -50,7 +50,7 @@ SCHEMA = T.StructType(
 )
 
 
-@plain_errors()
+@question
 def profile(
     source: SourceLike, columns: ColumnsLike | None = None, *, where: str | Column | None = None
 ) -> DataFrame:

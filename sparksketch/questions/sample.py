@@ -23,7 +23,7 @@ from sparksketch.engine.columns import (
     top_level,
 )
 from sparksketch.engine.rows import Rows, log, on_best_route
-from sparksketch.engine.session import plain_errors
+from sparksketch.engine.session import question
 from sparksketch.engine.source import Source, SourceLike, open_source
 from sparksketch.engine.types import nullable
 from sparksketch.errors import SketchError, proportion, whole_number
@@ -37,7 +37,7 @@ from sparksketch.sketches.reservoir.priorities import seed_word
 MAX_ROWS = 2**62
 
 
-@plain_errors()
+@question
 def sample(
     source: SourceLike,
     n: int | Mapping[Any, int] | None = None,

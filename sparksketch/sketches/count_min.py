@@ -121,7 +121,7 @@ class CountMinGroups(Groups):
 
     @property
     def nbytes(self) -> int:  # sorting the log takes twice its 16 bytes an entry again
-        return 8 * self.cells * self._dense + 48 * int(self._logged.sum()) + 20 * self.size
+        return 8 * self.cells * self._dense + 48 * int(self._logged.sum()) + 200 * self.size
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         batch = batch.condensed() if groups is None else batch

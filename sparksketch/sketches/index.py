@@ -5,19 +5,31 @@ from __future__ import annotations
 import numpy as np
 
 from sparksketch.hashing.murmur import GOLDEN, U
-from sparksketch.native import Array, grown, kernel
+from sparksketch.native import Array, grown, kernel, prefetch
+
+_SLOTS_PER_KEY = 4  # a probe that meets another key is a mispredicted branch, so keep it sparse
+_CACHED_SLOTS = 1 << 16  # a larger table is fetched ahead of the probe
+_AHEAD = 8
 
 
 @kernel
-def _assign(slots: Array, keys: Array, size: int, hashes: Array, ids: Array, new: Array) -> int:
+def _assign(
+    slots: Array, keys: Array, size: int, hashes: Array, first: int, ids: Array, new: Array
+) -> tuple[int, int]:
+    """From row `first` until `keys` is full. Returns the next row, and the entries added."""
     mask = U(len(slots) - 1)
     added = 0
-    for row in range(len(hashes)):
-        h1, h2 = hashes[row, 0], hashes[row, 1]
+    for row in range(first, len(hashes)):
+        if len(slots) > _CACHED_SLOTS and row + 2 * _AHEAD < len(hashes):
+            prefetch(slots, hashes[U(row + 2 * _AHEAD), 0] & mask)
+            prefetch(keys, slots[hashes[U(row + _AHEAD), 0] & mask])
+        h1, h2 = hashes[U(row), 0], hashes[U(row), 1]
         slot = h1 & mask
         while True:
             entry = slots[slot]
             if entry < 0:
+                if size + added == len(keys):
+                    return row, added
                 entry = slots[slot] = size + added
                 keys[U(entry), 0], keys[U(entry), 1] = h1, h2
                 new[added] = row
@@ -26,8 +38,8 @@ def _assign(slots: Array, keys: Array, size: int, hashes: Array, ids: Array, new
             if keys[U(entry), 0] == h1 and keys[U(entry), 1] == h2:
                 break
             slot = (slot + U(1)) & mask
-        ids[row] = entry
-    return added
+        ids[U(row)] = entry
+    return len(hashes), added
 
 
 @kernel
@@ -68,8 +80,8 @@ class HashIndex:
 
     def __init__(self) -> None:
         self.size = 0
-        self._keys = np.empty((0, 2), np.uint64)
-        self._slots = np.full(2, -1, np.int32)
+        self._keys = np.empty((64, 2), np.uint64)
+        self._slots = np.full(64 * _SLOTS_PER_KEY, -1, np.int32)
 
     @property
     def hashes(self) -> Array:
@@ -81,15 +93,17 @@ class HashIndex:
 
     def assign(self, hashes: Array) -> tuple[Array, Array]:
         """Each row's number, and the rows that brought a new one."""
-        most = self.size + len(hashes)
-        self._keys = grown(self._keys, most)
-        if 2 * most > len(self._slots):
-            self._slots = np.empty(1 << (2 * most).bit_length(), np.int32)
-            _reinsert(self._slots, self._keys, self.size)
         ids, new = np.empty(len(hashes), np.int32), np.empty(len(hashes), np.int64)
-        added = _assign(self._slots, self._keys, self.size, hashes, ids, new)
-        self.size += added
-        return ids, new[:added]
+        row, before = 0, self.size
+        while True:
+            rest = new[self.size - before :]
+            row, added = _assign(self._slots, self._keys, self.size, hashes, row, ids, rest)
+            self.size += added
+            if row == len(hashes):
+                return ids, new[: self.size - before]
+            self._keys = grown(self._keys, self.size + 1)
+            self._slots = np.empty(_SLOTS_PER_KEY * len(self._keys), np.int32)
+            _reinsert(self._slots, self._keys, self.size)
 
     def find(self, hashes: Array) -> Array:
         """Each row's number, or -1."""

@@ -18,7 +18,7 @@ from sparksketch.engine.session import (
     get_session,
     is_classic,
     parallelism,
-    plain_errors,
+    question,
 )
 from sparksketch.engine.source import PathLike
 from sparksketch.engine.tasks import Unscannable
@@ -37,7 +37,7 @@ def open_folder(spark: SparkSession, store: PathLike) -> Folder:
     return Folder(store, jvm.hadoop_settings(spark)) if is_classic(spark) else Folder(store)
 
 
-@plain_errors()
+@question
 def query(
     store: PathLike,
     *,
@@ -64,11 +64,9 @@ def query(
     given: Any = items
     if hasattr(given, "sparkSession"):
         given = collect_arrow(given) or []
-    elif isinstance(given, Iterator):
-        given = list(given)  # the question may be asked twice
 
     def action(manifest: Manifest) -> DataFrame:
-        question = Query(
+        asked = Query(
             folder,
             manifest,
             distinct=distinct,
@@ -84,44 +82,44 @@ def query(
             confidence=confidence,
         )
         if where is not None:
-            _apply_where(spark, question, where)
-        if question.is_small:
-            log.info("store: %d file(s), merged on the driver", len(question.files))
-            return arrow_frame(spark, question.answer())
-        log.info("store: %d file(s), merged on the executors", len(question.files))
-        return _distributed(spark, question)
+            _apply_where(spark, asked, where)
+        if asked.is_small:
+            log.info("store: %d file(s), merged on the driver", len(asked.files))
+            return arrow_frame(spark, asked.answer())
+        log.info("store: %d file(s), merged on the executors", len(asked.files))
+        return _distributed(spark, asked)
 
     return on_current_state(folder, action)
 
 
-def _apply_where(spark: SparkSession, question: Query, where: str | Column) -> None:
-    names = question.settings.by
+def _apply_where(spark: SparkSession, asked: Query, where: str | Column) -> None:
+    names = asked.settings.by
     if not names:
         raise SketchError("where filters the store's groups, and it has none")
     try:
-        question.parse_where(where)
+        asked.parse_where(where)
     except Unscannable:
-        groups = pa.Table.from_arrays(question.distinct_groups(range(len(names))), names)
+        groups = pa.Table.from_arrays(asked.distinct_groups(range(len(names))), names)
         passed = collect_arrow(arrow_frame(spark, groups).where(where))
-        question.allowed = HashIndex()
+        asked.allowed = HashIndex()
         if passed is not None:
-            question.allowed.assign(group_hashes([whole(column) for column in passed.columns]))
+            asked.allowed.assign(group_hashes([whole(column) for column in passed.columns]))
 
 
-def _distributed(spark: SparkSession, question: Query) -> DataFrame:
-    tasks = max(1, min(len(question.files), 2 * parallelism(spark)))
-    kinds = [spark_type(kind) for kind in question.types]
-    work = partial(_partials, question, tasks)
-    partial_types = run.partial_types(question.job, kinds[: len(question.job.keys)])
+def _distributed(spark: SparkSession, asked: Query) -> DataFrame:
+    tasks = max(1, min(len(asked.files), 2 * parallelism(spark)))
+    kinds = [spark_type(kind) for kind in asked.types]
+    work = partial(_partials, asked, tasks)
+    partial_types = run.partial_types(asked.job, kinds[: len(asked.job.keys)])
     partials = map_batches(spark.range(tasks, numPartitions=tasks), work, partial_types)
-    frame = run.merged(partials, question.job, question.finish, kinds)
-    return (frame if question.periods.labelled else frame.drop("c0")).toDF(*question.names)
+    frame = run.merged(partials, asked.job, asked.finish, kinds)
+    return (frame if asked.periods.labelled else frame.drop("c0")).toDF(*asked.names)
 
 
 def _partials(
-    question: Query, tasks: int, batches: Iterable[pa.RecordBatch]
+    asked: Query, tasks: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[fold.Columns]:
-    count = len(question.files)
+    count = len(asked.files)
     for task in (number for batch in batches for number in batch.column(0).to_pylist()):
-        files = question.files[task * count // tasks : (task + 1) * count // tasks]
-        yield from fold.as_rows(question.partial_tables(files, blanks=task == 0))
+        files = asked.files[task * count // tasks : (task + 1) * count // tasks]
+        yield from fold.as_rows(asked.partial_tables(files, blanks=task == 0))

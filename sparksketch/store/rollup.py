@@ -23,7 +23,7 @@ from sparksketch.engine.fold import Feed, Job
 from sparksketch.engine.request import Request
 from sparksketch.engine.rows import Rows
 from sparksketch.engine.scan import File
-from sparksketch.engine.session import plain_errors
+from sparksketch.engine.session import question
 from sparksketch.engine.source import PathLike, Source, SourceLike, escaped, exists, open_source
 from sparksketch.engine.types import arrow_type
 from sparksketch.errors import SketchError
@@ -51,7 +51,7 @@ class RollupSummary:
     days: list[str] = field(default_factory=list)  # that the rows fell on
 
 
-@plain_errors()
+@question
 def rollup(
     source: SourceLike,
     store: PathLike,

@@ -17,7 +17,7 @@ from sparksketch.storage import open_filesystem
 
 
 class Faulty:
-    """A file system that strikes once in each stage. Each strike leaves a mark in a folder."""
+    """A file system that strikes once in each of four stages, and leaves a mark each time."""
 
     def __init__(self, root, fault, marks):
         self.real, self.fault, self.marks = open_filesystem(root), fault, marks
@@ -25,7 +25,8 @@ class Faulty:
     def open_input_file(self, path):
         task = TaskContext.get()
         mark = self.marks / f"{self.fault}-{task.stageId()}"
-        if self.fault != "none" and task.partitionId() == 2 and not mark.exists():
+        due = self.fault != "none" and len(list(self.marks.glob(f"{self.fault}-*"))) < 4
+        if due and task.partitionId() == 2 and not mark.exists():
             mark.touch()
             if self.fault == "attempt":
                 raise RuntimeError("a first attempt fails")

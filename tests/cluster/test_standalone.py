@@ -51,7 +51,7 @@ def test_an_executor_that_lacks_a_dependency_says_which(submit, make_python, cod
     arguments = ROOT / "jobs" / "distinct.py", data, "--column", "user"
     done = submit("--py-files", code_zip, *arguments, python=make_python(dependencies=False))
     assert done.returncode == 1
-    assert "lacks the package 'pyarrow'" in done.stderr
+    assert "lacks the package 'numpy'" in done.stderr
     assert "--archives" in done.stderr
     assert "\tat " not in done.stderr + done.stdout
 

@@ -117,7 +117,9 @@ def test_sql(sql):
 
 
 def test_a_decimal_literal_finds_a_double(sql):
-    assert sql("SELECT ss_count_min_estimate(ss_count_min_agg(id / 10), 0.1) FROM e") == [(1,)]
+    assert sql("SELECT ss_count_min_estimate(ss_count_min_agg(id / 10), 0.1) FROM range(9)") == [
+        (1,)
+    ]
 
 
 def test_window_frames(spark):

@@ -150,8 +150,8 @@ class HllGroups(Groups):
         self.size = size
 
     @property
-    def nbytes(self) -> int:
-        return (self._dense << self.precision) + 8 * self._logged + 12 * self.size
+    def nbytes(self) -> int:  # with what sorting, writing and estimating will add
+        return (self._dense << self.precision) + 12 * self._logged + 100 * self.size
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         values = (batch.condensed() if groups is None else batch).values

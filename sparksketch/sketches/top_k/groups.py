@@ -106,7 +106,7 @@ class TopKGroups(Groups):
 
     @property
     def nbytes(self) -> int:  # purging and writing copy the entries
-        return 3 * (36 * self._index.size + self._item_bytes) + 16 * self.size
+        return 2 * (36 * self._index.size + self._item_bytes) + 400 * self.size
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         batch = batch.condensed() if groups is None else batch
