@@ -47,6 +47,7 @@ def _run(work: Callable[[Iterator[Any]], Iterable[Any]], inputs: Iterator[Any]) 
     yield from work(inputs)
     for _ in inputs:  # Spark discards a worker that leaves input unread; a new one costs 0.7 s
         pass
+    pa.default_memory_pool().release_unused()  # the worker lives on, between other work
     # Spark collects garbage after each task, and loaded kernels make that take 40 ms.
     if len(gc.get_objects()) > _SHORT_COLLECTION:
         gc.collect()

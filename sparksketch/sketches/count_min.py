@@ -120,8 +120,8 @@ class CountMinGroups(Groups):
         self.size = size
 
     @property
-    def nbytes(self) -> int:  # sorting the log takes twice its 16 bytes an entry again
-        return 8 * self.cells * self._dense + 48 * int(self._logged.sum()) + 200 * self.size
+    def nbytes(self) -> int:  # sorting the log, and writing the tables, copy them
+        return 16 * self.cells * self._dense + 48 * int(self._logged.sum()) + 200 * self.size
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         batch = batch.condensed() if groups is None else batch

@@ -87,7 +87,8 @@ def write_groups(
         *(state.to_bytes() for state in sketches),
     ]
     names = ["day", *settings.group_columns, "source", "rows", *(m.name for m in settings.measures)]
-    table = pa.Table.from_arrays(columns, names).filter(days.is_valid())
+    table = pa.Table.from_arrays(columns, names)
+    table = table.filter(days.is_valid()) if days.null_count else table
     with folder.errors():
         files = [asdict(folder.write_data(table))] if len(table) else []
     sums = pa.table({"source": sources, "day": days.view(pa.int32()), "n": rows, "sum": checksums})

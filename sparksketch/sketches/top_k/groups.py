@@ -32,7 +32,7 @@ MAX_CAPACITY = 2_000_000
 LAYOUT = "iiiiibbbb"
 ROUNDING = 1e-9  # fractional bounds are widened by this share, to cover the order of additions
 _SLACK_ENTRIES = 4096
-_SLACK_BYTES = 16 << 20
+_SLACK_BYTES = 4 << 20
 
 
 @kernel
@@ -216,7 +216,7 @@ class TopKGroups(Groups):
         size = self._index.size
         first = size - len(new)
         purging = size > 2 * self._kept + _SLACK_ENTRIES
-        if purging := purging or self._item_bytes > 2 * self._kept_bytes + _SLACK_BYTES:
+        if purging := purging or self._item_bytes > 1.5 * self._kept_bytes + _SLACK_BYTES:
             kept, counts, errors = self._purged()
             if len(kept) < size:
                 old = np.searchsorted(kept, first)
