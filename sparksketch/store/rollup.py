@@ -168,12 +168,15 @@ class _Load:
             new, summary = self._next_state(old)
             if new:
                 folder.verify(new.files)
-                check_lock()
-                folder.commit(updated(new, types=types))
-            return summary
-        finally:
+        except Exception:
             check_lock()
-            folder.sweep(folder.manifest() or old)
+            folder.sweep(old)
+            raise
+        check_lock()
+        if new:  # a commit that fails may yet have landed, so nothing is deleted after one
+            folder.commit(updated(new, types=types))
+        folder.sweep(new or old)
+        return summary
 
     def _next_state(self, old: Manifest) -> tuple[Manifest | None, RollupSummary]:
         known = {source.name: source for source in old.sources}
