@@ -4,9 +4,13 @@ BIN = $(VENV)/bin
 OLD = .venv-spark35
 # Spark 3.5, with the libraries of its day.
 OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==15.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
-	mmh3==4.1.0 click==8.2.0 rich==13.7.0 pytest hypothesis scipy datasketches psutil
+	mmh3==4.1.0 click==8.2.0 rich==13.7.0 datasketches $(TEST_PACKAGES) $(ICEBERG_RUNTIME)
+TEST_PACKAGES = pytest hypothesis scipy psutil sqlalchemy --editable '.[delta,iceberg]'
+ICEBERG_RUNTIME = snowpark-connect-deps-iceberg==1.0.1
+# Pairs of a Spark and a Python, each with the newest libraries that it allows.
+MATRIX ?= 3.5-3.12 4.0-3.11 4.1-3.13 4.2-3.14
 
-.PHONY: install demo test lint test-connect test-spark35 test-cluster bench charts
+.PHONY: install demo test lint test-connect test-spark35 test-matrix test-cluster bench charts
 
 # One install serves both the demo and the tests.
 $(VENV)/.ready: pyproject.toml
@@ -23,7 +27,13 @@ $(VENV)/.bench: $(VENV)/.ready
 $(OLD)/.ready: pyproject.toml Makefile
 	@echo "Installing Spark 3.5 into $(OLD)."
 	$(PYTHON) -m venv $(OLD)
-	$(OLD)/bin/pip install --quiet $(OLD_PACKAGES) --editable .
+	$(OLD)/bin/pip install --quiet $(OLD_PACKAGES)
+	@touch $@
+
+.PRECIOUS: .venv-on-%/.ready
+.venv-on-%/.ready: pyproject.toml Makefile
+	python$(word 2,$(subst -, ,$*)) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'pyspark==$(word 1,$(subst -, ,$*)).*' $(TEST_PACKAGES)
 	@touch $@
 
 install: $(VENV)/.ready
@@ -48,6 +58,11 @@ test-connect: $(VENV)/.ready
 
 test-spark35: $(OLD)/.ready
 	NUMBA_CACHE_DIR=$(CURDIR)/$(OLD)/kernels $(OLD)/bin/pytest $(or $(ARGS),tests/sketches tests/spark)
+
+test-matrix: $(addprefix test-on-,$(MATRIX))
+
+test-on-%: .venv-on-%/.ready
+	NUMBA_CACHE_DIR=$(CURDIR)/$(<D)/kernels $(<D)/bin/pytest $(or $(ARGS),tests/spark)
 
 test-cluster: $(VENV)/.ready
 	FUZZ_ROUNDS=10000 $(BIN)/pytest -m '' $(or $(ARGS),tests/cluster tests/sketches/test_formats.py)

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 import click
+import lakes
 import pipelines
 import queries
 import table
@@ -54,6 +55,7 @@ def main(only):
         "Written by pyarrow": chain(questions(spark, events), Suite(spark, events).cold()),
         "Written by Spark": questions(spark, copy),
         "Queries": queries.sql_cases(spark, copy, DATA),
+        "Tables": lakes.table_cases(events, DATA),
         "Store": pipelines.store_cases(spark, DATA),
         "Scale": pipelines.scale_cases(DATA, events),
     }

@@ -9,6 +9,10 @@ class SketchError(ValueError):
     """Bad input. The message names the cause and, where there is one, the way round."""
 
 
+class UnknownColumn(SketchError):
+    """A source has no column of some name."""
+
+
 class Unscannable(Exception):
     """The scan might not see what Spark's reader would; the DataFrame route must run instead."""
 

@@ -64,6 +64,23 @@ def open_filesystem(
     )
 
 
+def object_store_options(root: str, settings: Settings) -> dict[str, str]:
+    """What `open_filesystem` gives pyarrow for a bucket, as the `deltalake` library takes it."""
+    client = BucketSettings(root.split("://")[1], settings).client_options()
+    if (endpoint := client["endpoint_override"]) and "://" not in endpoint:
+        endpoint = f"{client['scheme']}://{endpoint}"
+    options = {
+        "aws_access_key_id": client.get("access_key"),
+        "aws_secret_access_key": client.get("secret_key"),
+        "aws_session_token": client.get("session_token"),
+        "aws_skip_signature": "true" if client.get("anonymous") else None,
+        "aws_region": client["region"] or (endpoint and "us-east-1"),
+        "aws_endpoint_url": endpoint,
+        "aws_allow_http": "true" if str(endpoint).startswith("http:") else None,
+    }
+    return {name: value for name, value in options.items() if value}
+
+
 def write_obstacle(root: str, settings: Settings | None) -> str | None:
     """Why the file system of `open_filesystem` must not be written to, or None if it may be."""
     if root == LOCAL:

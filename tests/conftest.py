@@ -4,6 +4,8 @@ import logging
 import os
 import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -35,6 +37,24 @@ def connect(pytestconfig):
     return pytestconfig.getoption("connect")
 
 
+def iceberg_connector(tmp_path_factory):
+    """Settings for the catalog `ice`, if Iceberg's runtime for Spark 3.5 is installed."""
+    if (package := find_spec("snowpark_connect_deps_iceberg")) is None:
+        return {}
+    (jar,) = Path(package.origin).parent.glob("jars/iceberg-spark-runtime-3.5_2.12-*.jar")
+    return {
+        "spark.driver.extraClassPath": str(jar),
+        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.ice.type": "hadoop",
+        "spark.sql.catalog.ice.warehouse": str(tmp_path_factory.mktemp("ice")),
+        "spark.sql.catalog.default_iceberg": "org.apache.iceberg.spark.SparkCatalog",
+        "spark.sql.catalog.default_iceberg.type": "hadoop",
+        "spark.sql.catalog.default_iceberg.cache-enabled": "false",
+        "spark.sql.catalog.default_iceberg.warehouse": str(tmp_path_factory.mktemp("paths")),
+    }
+
+
 @pytest.fixture(scope="session")
 def spark(pytestconfig, connect, tmp_path_factory):
     from pyspark.sql import SparkSession
@@ -51,6 +71,7 @@ def spark(pytestconfig, connect, tmp_path_factory):
         "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        **iceberg_connector(tmp_path_factory),
         **dict(pair.split("=", 1) for pair in pytestconfig.getoption("conf")),
     }
     builder = SparkSession.builder

@@ -49,3 +49,8 @@ def merged_at_random(rng, sketches):
         both = first.merge(second)
         sketches.append(ss.from_bytes(both.to_bytes()) if rng.random() < 0.5 else both)
     return sketches[0]
+
+
+def everything(source, **options):
+    """All of a source's rows, through the library."""
+    return sorted(rows(ss.sample(source, fraction=1.0, seed=0, **options)), key=repr)

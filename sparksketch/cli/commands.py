@@ -81,7 +81,7 @@ def top(out: Output, paths: list[str], table: str | None, **options: Any) -> Non
     *PATHS,
     COLUMN,
     ITEM,
-    click.option("--items", metavar="PATH", help="Parquet that holds the values to look up."),
+    click.option("--items", metavar="PATH", help="A file or table of the values to look up."),
     WHERE,
     WEIGHT,
     *ACCURACY,
@@ -98,10 +98,11 @@ def frequency(
     """Estimate how often given values occur."""
     if bool(item) == bool(items):
         raise click.UsageError("Give either --item or --items.")
-    source = source_of(out, paths, table, options, *filter(None, [items]))
-    from sparksketch.sources.source import open_source
-
-    wanted = open_source(items).frame if items else items_of(item, len(options["column"]))
+    listed = [out.inputs.open([items], as_items=True)] if items else []
+    source = source_of(out, paths, table, options, *listed)
+    if listed:
+        out.inputs.check_header(listed[0], options["column"])
+    wanted = listed[0].frame if listed else items_of(item, len(options["column"]))
     out.emit(ss.frequency(source, items=wanted, **options))
 
 
@@ -151,6 +152,7 @@ def profile(
     source = source_of(out, paths, table, options)
     if target and out.holds(target):
         raise SketchError(f"--html {html} is inside --output, which holds only the result")
+    source = out.inputs.all_numbers(source)
     result = ss.profile(source, options["column"] or None, where=options["where"])
     rows = [json.loads(line) for line in json_lines(result)]
     if target:

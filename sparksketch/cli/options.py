@@ -5,16 +5,21 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import sparksketch as ss
+from sparksketch.cli.inputs import FORMATS, Inputs
 from sparksketch.cli.output import Output
 from sparksketch.cli.runtime import Run
 from sparksketch.cli.spellings import Amount, Share, split_names
 from sparksketch.errors import SketchError
+
+if TYPE_CHECKING:
+    from sparksketch.sources.source import Source
 
 Command = Callable[..., Any]
 COUNT, SHARE = Amount(click.INT), Share()
@@ -24,7 +29,7 @@ NAME_LISTS = ("column", "by", "unit", "distinct", "top", "frequency")  # options
 @click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.version_option(ss.__version__)
 def cli() -> None:
-    """Distinct counts, frequent values and samples of Parquet data, on Spark, with bounds."""
+    """Distinct counts, frequent values and samples of tables and files, on Spark, with bounds."""
 
 
 def many(*names: str, help: str, **settings: Any) -> Callable[[Command], Command]:
@@ -32,9 +37,18 @@ def many(*names: str, help: str, **settings: Any) -> Callable[[Command], Command
     return click.option(*names, multiple=True, help=f"{help} May be repeated.", **settings)
 
 
+FORMAT = [
+    click.option(
+        "--format",
+        type=click.Choice(FORMATS, case_sensitive=False),
+        help="That of the files, where their extension does not tell.",
+    ),
+    many("--option", metavar="KEY=VALUE", help="For Spark's CSV, JSON or ORC reader."),
+]
 PATHS = [
     click.argument("paths", nargs=-1, metavar="PATH..."),
     click.option("--table", metavar="NAME", help="Read this table in place of a path."),
+    *FORMAT,
 ]
 WHERE = click.option("--where", metavar="SQL", help="Use only the rows that pass this predicate.")
 COLUMN = many("--column", "-c", metavar="C", required=True, help="The column to count.")
@@ -72,12 +86,14 @@ def command(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
             verbose: bool,
             output: str | None = None,
             overwrite: bool = False,
+            format: str | None = None,
+            option: Sequence[str] = (),
             **given: Any,
         ) -> None:
             run = Run(verbose, needs_catalog=bool(given.get("table")))
             try:
-                with run:
-                    function(Output(run, as_json, output, overwrite), **given)
+                with run, Inputs(run, format, option) as inputs:
+                    function(Output(run, inputs, as_json, output, overwrite), **given)
             except BrokenPipeError:
                 raise  # click ends quietly, as for `| head`
             except (SketchError, OSError) as error:
@@ -99,17 +115,14 @@ def split_lists(options: dict[str, Any], is_column: Callable[[str], bool]) -> No
             options[name] = split_names(options[name], is_column)
 
 
-def columns_of(source: Any) -> Callable[[str], bool]:
+def columns_of(opened: Callable[[], Source]) -> Callable[[str], bool]:
     """A test of whether the source has a column. The source is opened only if it is used."""
-    from sparksketch.sources.source import open_source
     from sparksketch.spark.columns import resolve
 
-    frame = cache(lambda: open_source(source).frame)
-
     def is_column(name: str) -> bool:
-        opened = frame()
+        frame = opened().outline
         try:
-            return bool(resolve(opened, name, counted=False))
+            return bool(resolve(frame, name, counted=False))
         except SketchError:
             return False
 
@@ -117,24 +130,28 @@ def columns_of(source: Any) -> Callable[[str], bool]:
 
 
 def source_of(
-    out: Output, paths: Sequence[str], table: str | None, options: dict[str, Any], *others: str
+    out: Output, paths: Sequence[str], table: str | None, options: dict[str, Any], *others: Source
 ) -> Any:
     """The source. Also checks --output against it and `others`, and splits the options' lists."""
     if bool(paths) == bool(table):
         raise click.UsageError("Give either a PATH or --table.")
+    is_parquet = not table and out.inputs.format_of(paths) == "parquet"
+    out.inputs.refuse_unused_options()
     spark = out.run.spark
-    source = spark.table(table) if table else list(paths)
-    if out.folder is not None:
-        from sparksketch.sources.source import locations, open_source
+    from sparksketch.sources.opening import open_source
+    from sparksketch.spark.errors import SPARK_ERRORS
 
-        frames = [open_source(given).frame for given in (source, *others)]
-        if where := click.get_current_context().params.get("where"):
-            frames.append(frames[0].where(where))  # it may read another table
-        files = [place for frame in frames for place in locations(frame)]
-        folders = {file.rpartition("/")[0] for file in frames[0].inputFiles()} if table else ()
-        out.check([*paths, *others, *files, *folders])
-    split_lists(options, columns_of(source))
-    return source
+    opened = cache(lambda: open_source(spark.table(table)) if table else out.inputs.open(paths))
+    if out.folder is not None:
+        places = [place for source in (opened(), *others) for place in source.locations()]
+        with suppress(*SPARK_ERRORS):  # the question reports a bad predicate
+            where = click.get_current_context().params.get("where")  # it may read another table
+            places += opened().where(where).locations() if where else []
+        folders = {file.rpartition("/")[0] for file in opened().whole.inputFiles()} if table else ()
+        out.check([*out.inputs.paths, *places, *folders])
+    split_lists(options, columns_of(opened))
+    # A rollup also takes Parquet paths that have no files left, and so cannot be opened.
+    return list(paths) if is_parquet else out.inputs.with_numbers(opened(), options)
 
 
 def items_of(texts: Sequence[str], width: int) -> list[Any]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from sparksketch.cli.inputs import Inputs
 from sparksketch.cli.json_lines import is_arrow, json_lines
 from sparksketch.cli.runtime import Run
 from sparksketch.cli.text import parse_row, print_table
@@ -22,7 +23,10 @@ _AMOUNTS = ("estimate", "lower", "upper")
 class Output:
     """A result is a DataFrame or, from a store read without Spark, an Arrow table."""
 
-    def __init__(self, run: Run, as_json: bool, folder: str | None, overwrite: bool) -> None:
+    def __init__(
+        self, run: Run, inputs: Inputs, as_json: bool, folder: str | None, overwrite: bool
+    ) -> None:
+        self.inputs = inputs
         self.run, self.as_json, self.folder, self.overwrite = run, as_json, folder, overwrite
         self._destination: saving.ResultFolder | None = None
 

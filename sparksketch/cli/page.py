@@ -93,7 +93,7 @@ def _bar(entry: Row, share: Any) -> str:
 
 
 def _card(row: Row) -> str:
-    nulls = f"{row['nulls']:,} null" + (
+    nulls = ("" if row["nulls"] is None else f"{row['nulls']:,} null") + (
         f" ({row['nulls'] / row['rows']:.1%})" if row["nulls"] else ""
     )
     head = f"<h2>{_text(row['column'])} <small>{_text(row['type'])}</small></h2>"

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import sparksketch as ss
-from sparksketch.cli.options import PRECISION, SAVING, command, many
+from sparksketch.cli.options import FORMAT, PRECISION, SAVING, command, many
 from sparksketch.cli.output import Output
 from sparksketch.cli.text import printable
 from sparksketch.errors import SketchError
@@ -18,7 +18,8 @@ from sparksketch.naming import backticked, unique_names
 @command(
     click.argument("query", required=False),
     click.option("--file", metavar="FILE", help="Read the SQL from this UTF-8 file."),
-    many("--view", metavar="NAME=PATH", help="Make the Parquet at a path a table of this name."),
+    many("--view", metavar="NAME=PATH", help="Make the files at a path a table of this name."),
+    *FORMAT,
     PRECISION,
     click.option("--seed", type=int, help="Repeat the samples of an earlier run."),
     click.option("--with-bounds", is_flag=True, help="Add _lower and _upper after each estimate."),
@@ -35,24 +36,32 @@ def sql(
     text = query or (_read(file) if file else "")
     out.run.needs_catalog = True
     spark = out.run.spark
-    from sparksketch.sources.source import locations, open_source
+    from sparksketch.sources.opening import reopening_if_needed
+    from sparksketch.sources.source import Source
     from sparksketch.spark.statements import query_frame
 
-    for name, path in views.items():
-        open_source(path).frame.createOrReplaceTempView(backticked(name))
-    if explain:
-        lines = ss.explain(text, precision=options["precision"]).split("\n")
-        out.run.end_progress()
-        click.echo("\n".join(map(printable, lines)))
-        return
-    if out.folder is not None:
-        rows = query_frame(spark, text)
-        if rows is None:
-            raise SketchError("--output saves the rows of a query, and this is not a valid one")
-        out.check([*views.values(), *locations(rows)])
-    result = ss.sql(text, **options)
-    if result.columns:  # a statement has none
-        out.emit(result.toDF(*unique_names((name, True) for name in result.columns)), amounts=False)
+    def answer(*sources: Source) -> None:
+        for name, source in zip(views, sources, strict=True):
+            source.frame.createOrReplaceTempView(backticked(name))
+        if explain:
+            lines = ss.explain(text, precision=options["precision"]).split("\n")
+            out.run.end_progress()
+            click.echo("\n".join(map(printable, lines)))
+            return
+        if out.folder is not None:
+            rows = query_frame(spark, text)
+            if rows is None:
+                raise SketchError("--output saves the rows of a query, and this is not a valid one")
+            read = [place for source in (*sources, Source(rows)) for place in source.locations()]
+            out.check([*views.values(), *read])
+        result = ss.sql(text, **options)
+        if result.columns:  # a statement has none
+            names = unique_names((name, True) for name in result.columns)
+            out.emit(result.toDF(*names), amounts=False)
+
+    opened = [out.inputs.all_numbers(out.inputs.open([path]), text) for path in views.values()]
+    out.inputs.refuse_unused_options()
+    reopening_if_needed(answer, *opened)
 
 
 def _views(pairs: list[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from sparksketch.engine.scan_route import ScanRoute
 from sparksketch.engine.scans import PlannedScan
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.sources.source import Source
-from sparksketch.spark.columns import Term, filtered
+from sparksketch.spark.columns import Term
 from sparksketch.spark.errors import SPARK_ERRORS
 from sparksketch.spark.stopping import stopping_early
 
@@ -70,24 +70,24 @@ def on_best_route(
     The action must finish its jobs: what pyarrow makes of a file is known only once it has tried.
     `obstacle` is the caller's own reason against the scan.
     """
-    rows = filtered(source.frame, where)
-    _ = rows.schema  # Spark Connect would not otherwise see a bad predicate
+    source = source.where(where)
+    _ = source.outline.schema  # Spark Connect would not otherwise see a bad predicate
     try:
         if obstacle:
             raise Unscannable(obstacle)
         with _surprises_cost_the_scan():
-            planned = PlannedScan(source, terms, where)
+            planned = PlannedScan(source, terms)
         _stop_a_rehearsal(f"scan route: {planned}")
         with stopping_early(source.spark) as report:
             with _surprises_cost_the_scan():
                 scan = planned.prepared(report)
-            result = action(ScanRoute(rows, terms, scan))
+            result = action(ScanRoute(source, terms, scan))
     except Unscannable as reason:
         if _scan_only.get():
             raise
         _stop_a_rehearsal(f"DataFrame route: {reason}")
         log.info("DataFrame route: %s", reason)
-        return action(DataFrameRoute(rows, terms))
+        return action(DataFrameRoute(source, terms))
     log.info("scan route: %s", planned)
     return result
 

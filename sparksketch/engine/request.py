@@ -18,7 +18,8 @@ from sparksketch.measures.measure import Input, Measure, Output
 from sparksketch.measures.sketched import SketchMeasure
 from sparksketch.naming import backticked, unique_names
 from sparksketch.sketches.protocol import Aggregation
-from sparksketch.sources.source import Source, SourceLike, open_source
+from sparksketch.sources.opening import open_source
+from sparksketch.sources.source import Source, SourceLike
 from sparksketch.spark.columns import (
     ColumnsLike,
     Term,
@@ -44,7 +45,7 @@ class Request:
         where: str | Column | None = None,
     ) -> None:
         self.source = open_source(source)
-        self.frame = self.source.frame
+        self.frame = self.source.outline  # only for resolving names
         self.where = where
         self.terms: dict[str, Term] = {}  # by their names in a chunk
         self._names: dict[object, str] = {}

@@ -17,6 +17,7 @@ from sparksketch.engine.group_table import GroupTable
 from sparksketch.engine.merge import merge_sorted, partial_rows
 from sparksketch.engine.query import KEY_HASH, ORDER, Finish, Query
 from sparksketch.parquet.reader import Chunk
+from sparksketch.sources.source import Source
 from sparksketch.spark import results
 from sparksketch.spark.columns import Term
 from sparksketch.spark.results import kept, local_frame, on_driver
@@ -30,13 +31,18 @@ Work = Callable[[Iterator[Chunk]], Iterable[Columns]]
 class Route(ABC):
     """A way to bring some columns of a source to Python tasks, as chunks."""
 
-    rows: DataFrame  # the source's, after `where`
+    source: Source  # with the question's `where`
     terms: Mapping[str, Term]  # the chunks' columns, by name
 
     @property
     def spark(self) -> SparkSession:
         """The user's session."""
-        return self.rows.sparkSession
+        return self.source.spark
+
+    @property
+    def rows(self) -> DataFrame:
+        """The source's rows, for Spark to read."""
+        return self.source.frame
 
     @abstractmethod
     def is_repeatable(self, *, in_order: bool = True) -> bool:

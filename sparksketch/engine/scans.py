@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from pyspark.sql import Column, SparkSession
-
 from sparksketch.engine.arguments import distinct_arguments
-from sparksketch.errors import SketchError, Unscannable
-from sparksketch.expressions.steps import Join, Keep, Rows
-from sparksketch.expressions.tree import conjuncts, fields_of
-from sparksketch.parquet.scan import File, Read, ReadSpec, Scan, partition_columns
-from sparksketch.sketches.protocol import Origin
+from sparksketch.errors import Unscannable
+from sparksketch.parquet.scan import ReadSpec, Scan
 from sparksketch.sources.listing import files_to_read
+from sparksketch.sources.pruning import possible_files
+from sparksketch.sources.snapshot import OPEN, files_and_deletions
 from sparksketch.sources.source import Source
 from sparksketch.spark import session
 from sparksketch.spark.catalyst import Branch, SparkFunctions
 from sparksketch.spark.columns import Term
-from sparksketch.spark.hadoop_settings import hadoop_settings
+from sparksketch.spark.hadoop_settings import filesystems_for
 from sparksketch.spark.reads import describe_reading
+from sparksketch.spark.stand_ins import with_stand_ins
 from sparksketch.spark.tables import fill_functions, fill_small_side
-from sparksketch.storage import LOCAL, open_filesystem, split_uri
 
 # With any of these on, Spark's reader returns rows or values that pyarrow's would not.
 _BLOCKING_SETTINGS = (
@@ -39,15 +33,17 @@ _BLOCKING_SETTINGS = (
 class PlannedScan:
     """A scan whose files are listed, and for which no job has run yet."""
 
-    def __init__(
-        self, source: Source, terms: Mapping[str, Term], where: str | Column | None
-    ) -> None:
+    def __init__(self, source: Source, terms: Mapping[str, Term]) -> None:
         self.spark, self.focus = source.spark, source.focus
-        self.reading = describe_reading(source.frame, terms, where, from_paths=bool(source.paths))
+        frame = source.whole
+        if not source.paths:  # it may read views of snapshots
+            frame = with_stand_ins(frame, {key: found.schema for key, found in OPEN.items()})
+        conditions, from_paths = source.conditions, bool(source.paths)
+        self.reading = describe_reading(frame, terms, conditions, from_paths=from_paths)
         for key in _BLOCKING_SETTINGS:
             if session.is_on(self.spark, key):
                 raise Unscannable(f"{key} is on")
-        self.files, self.reading.branches = files_to_read(source, self.reading.branches)
+        self.files, self.reading.branches, self.kinds = files_to_read(source, self.reading.branches)
         modes = [f"spark.sql.parquet.{kind}RebaseModeInRead" for kind in ("datetime", "int96")]
         listed = [file for files in self.files.values() for file in files]
         self.spec = ReadSpec(
@@ -57,13 +53,15 @@ class PlannedScan:
             rebases=any(
                 str(session.setting(self.spark, key)).upper() != "CORRECTED" for key in modes
             ),
-            filesystems=dict(_filesystems(self.spark, listed)),
+            filesystems=filesystems_for(self.spark, files_and_deletions(listed)),
         )
         self.least_tasks = int(session.setting(self.spark, "spark.sql.files.minPartitionNum") or 1)
         self.parallelism = session.parallelism(self.spark)
 
     def __str__(self) -> str:
-        parts = [f"a plain Parquet read of {sum(map(len, self.files.values()))} file(s)"]
+        count = f"{sum(map(len, self.files.values()))} file(s)"
+        kinds = " and ".join(self.kinds)
+        parts = [f"{kinds}, in {count}" if kinds else f"a plain Parquet read of {count}"]
         for table in self.reading.tables:
             if isinstance(table, SparkFunctions):
                 parts += [f"{f.name} by Spark for each value" for f in table.functions.values()]
@@ -91,45 +89,9 @@ class PlannedScan:
 
     def _scan(self, branches: Sequence[Branch]) -> Scan:
         files = [
-            file._replace(read=number)
+            file._replace(read=number, statistics=None)
             for number, branch in enumerate(branches)
-            for file in _possible(self.files[branch.relation], branch.read)
+            for file in possible_files(self.files[branch.relation], branch.read.steps)
         ]
         spec = replace(self.spec, reads=[branch.read for branch in branches])
         return Scan(spec, files, self.parallelism, self.least_tasks)
-
-
-def _possible(files: Sequence[File], read: Read) -> Sequence[File]:
-    """Without those whose partition values fail a filter, or have no match in a join."""
-    tests: list[Keep | Join] = []
-    for step in read.steps:
-        if isinstance(step, Keep):
-            tests += map(Keep, conjuncts(step.condition))
-        elif isinstance(step, Join) and step.kind in ("inner", "semi"):
-            tests.append(replace(step, kind="semi"))
-    for test in tests:
-        names = set(fields_of(*test.expressions))
-        if files and all(names <= file.constants.keys() for file in files):
-            rows = Rows(partition_columns(files, names), len(files), Origin(int, 0))
-            with suppress(Unscannable):  # it may fail only where no row gets that far
-                (passed,) = test.apply(rows, set())
-                files = [files[i] for i in passed.origin.positions(np.arange(passed.size))]
-    return files
-
-
-def _filesystems(spark: SparkSession, files: Sequence[File]) -> Iterator[tuple[str, Any]]:
-    """One for each bucket, tried here first so that an unreachable one costs seconds at most."""
-    for root, file in {split_uri(file.uri).root: file for file in files}.items():
-        if root == LOCAL:
-            yield root, open_filesystem(root)
-            continue
-        if (settings := hadoop_settings(spark)) is None:
-            raise Unscannable(f"Spark Connect does not show the settings that reach {root}")
-        try:
-            probe = open_filesystem(root, settings, patient=False)
-            size = probe.get_file_info(split_uri(file.uri).path).size
-        except (SketchError, OSError, ValueError, pa.ArrowException) as error:
-            raise Unscannable(f"pyarrow cannot open {root}: {error}") from None
-        if size != file.size:
-            raise Unscannable(f"pyarrow does not see {file.uri} as Spark does")
-        yield root, open_filesystem(root, settings)

@@ -5,16 +5,18 @@ Only conversions that Spark's reader is known to make, with the same result, are
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from sparksketch.arrow.buffers import from_numpy
+from sparksketch.arrow.buffers import binary_array, fixed_view, from_numpy, valid_mask
 from sparksketch.errors import Unscannable
 from sparksketch.hashing.arrays import is_list, list_parts
+from sparksketch.parquet.mapping import BY_NAME, ELEMENT, TableColumn
 
 # Before these, Spark's old and new calendars differ: 1582-10-15, and 1900-01-01 for timestamps.
 FIRST_MODERN_DAY = -141_427
@@ -37,34 +39,35 @@ class Rules:
     case_sensitive: bool
     widens: bool
     old_calendar: bool  # Spark might not take this file's ancient dates as they stand
+    in_snapshot: bool = False
+    column: TableColumn = BY_NAME  # the part of a row that they are for
 
-    def fold(self, name: str) -> str:
-        """The form in which names are compared."""
-        return name if self.case_sensitive else name.lower()
+    def finder(self, fields: Iterable[pa.Field]) -> Callable[[str], int | None]:
+        """From the name of a wanted column, or member, to its place among these of the file."""
+        return self.column.finder(fields, self.case_sensitive)
 
-    def find(self, names: Iterable[str], wanted: str) -> int | None:
-        """Which of the names matches, if any does."""
-        matches = [i for i, name in enumerate(names) if self.fold(name) == self.fold(wanted)]
-        if len(matches) > 1:
-            raise Unscannable(f"more than one column matches '{wanted}'")
-        return matches[0] if matches else None
+    def inside(self, name: str) -> Rules:
+        """The rules for one of those."""
+        return replace(self, column=self.column.member(name))
 
     def leaves(self, found: pa.DataType, wanted: pa.DataType, first: int) -> list[int]:
         """The Parquet leaf columns to read, the first of `found` being `first`."""
         if not (types.is_struct(found) and types.is_struct(wanted)):
             return list(range(first, first + leaf_count(found)))
         result = []
-        for field in wanted:
-            index = self._member(found, field.name)
+        for name, index in self._members(found, wanted).items():
             before = sum(leaf_count(found.field(i).type) for i in range(index))
-            result += self.leaves(found.field(index).type, field.type, first + before)
-        return result
+            kinds = found.field(index).type, wanted.field(name).type
+            result += self.inside(name).leaves(*kinds, first + before)
+        return result or [first]  # which tells where the struct itself is null
 
-    def _member(self, struct: pa.StructType, name: str) -> int:
-        index = self.find((field.name for field in struct), name)
-        if index is None:
-            raise Unscannable(f"a struct lacks the field '{name}'")
-        return index
+    def _members(self, found: pa.StructType, wanted: pa.StructType) -> dict[str, int]:
+        """The places of the wanted members that the file has. The others are null."""
+        find = self.finder(found)
+        places = {f.name: place for f in wanted if (place := find(f.name)) is not None}
+        if not places and not self.in_snapshot:  # some Sparks then take the struct itself for null
+            raise Unscannable("a struct lacks every field that is wanted")
+        return places
 
     def conform(self, array: pa.Array, wanted: pa.DataType) -> pa.Array:
         """A top-level string column may come back dictionary-encoded."""
@@ -80,6 +83,10 @@ class Rules:
             return self._plain(array.dictionary_decode(), wanted)
         if isinstance(found, pa.BaseExtensionType):
             return self._plain(array.storage, wanted)
+        if types.is_null(found):  # pandas writes this for a column of None
+            return pa.nulls(len(array), wanted)
+        if self.column.is_uuid and found == pa.binary(16):
+            return _uuid_text(array)
         if types.is_nested(wanted):
             return self._nested(array, wanted)
         if str(found) in _TEXT or types.is_fixed_size_binary(found):
@@ -123,18 +130,33 @@ class Rules:
         found = array.type
         nulls = array.is_null() if array.null_count else None
         if types.is_struct(found) and types.is_struct(wanted):
-            members = array.flatten()
-            fields = [self._plain(members[self._member(found, f.name)], f.type) for f in wanted]
+            members, places = array.flatten(), self._members(found, wanted)
+            fields = [
+                self.inside(f.name)._plain(members[places[f.name]], f.type)
+                if f.name in places
+                else pa.nulls(len(array), f.type)
+                for f in wanted
+            ]
             return pa.StructArray.from_arrays(fields, fields=list(wanted), mask=nulls)
         if types.is_map(found) and types.is_map(wanted):
             as_list = [
                 pa.list_(pa.field("entries", pa.struct([kind.key_field, kind.item_field]), False))
                 for kind in (found, wanted)
             ]
+            if [found.key_field.name, found.item_field.name] != ["key", "value"]:
+                raise Unscannable("a map's parts have unusual names")
             return self._nested(array.view(as_list[0]), as_list[1]).view(wanted)
         if is_list(found) and types.is_list(wanted):
             offsets, elements = list_parts(array)
             starts = from_numpy(offsets).cast(pa.int32())
-            elements = self._plain(elements, wanted.value_type)
+            elements = self.inside(ELEMENT)._plain(elements, wanted.value_type)
             return pa.ListArray.from_arrays(starts, elements, wanted, mask=nulls)
         raise Unscannable(f"a file holds {found} where Spark expects {wanted}")
+
+
+def _uuid_text(array: pa.Array) -> pa.Array:
+    """As Iceberg's connector shows them: 32 hexadecimal digits and four hyphens."""
+    digits = np.frombuffer(fixed_view(array, np.uint8).tobytes().hex().encode(), np.uint8)
+    text = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    offsets = np.arange(len(array) + 1) * 36
+    return binary_array(offsets, text.ravel(), valid_mask(array)).cast(pa.string())

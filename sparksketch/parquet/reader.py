@@ -6,8 +6,8 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import accumulate, chain
 from typing import Any
 
@@ -25,11 +25,13 @@ from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
 from sparksketch.parquet import conform
 from sparksketch.parquet.batch_sizes import BatchSizes
+from sparksketch.parquet.deletions import DeletedRows, DeletionReader
 from sparksketch.parquet.pages import Thinned, thin_chunk
-from sparksketch.parquet.scan import Piece, ReadSpec
+from sparksketch.parquet.scan import File, Piece, ReadSpec
 from sparksketch.sketches.protocol import Origin
 from sparksketch.storage import LOCAL, split_uri
 
+DELETED_ROWS = pa.schema({"file": pa.int64(), "row": pa.int64()})
 _SPARSE = 5000  # with fewer than one row in this many wanted, some pages hold none
 _READ_BUFFER = 1 << 20  # without it, pyarrow loads each column of a row group whole
 _ALL_BUFFERS = 32 << 20
@@ -76,11 +78,13 @@ def open_piece(spec: ReadSpec, piece: Piece) -> Iterator[ParquetPiece]:
     try:
         filesystem = spec.filesystems[root]
         with filesystem.open_input_file(path) as handle:
-            if handle.size() != piece.file.size:
-                raise SketchError(f"{uri} has changed size since it was listed")
-            later = (filesystem.get_file_info(path).mtime_ns or 0) // 10**6 - piece.file.modified
-            if later != 0 if root == LOCAL else later >= 1000:  # S3 may give whole seconds
-                raise Unscannable("a file has been modified since it was listed")
+            if piece.file.modified:  # a table's files never change, but its log may misstate a size
+                if handle.size() != piece.file.size:
+                    raise SketchError(f"{uri} has changed size since it was listed")
+                now = (filesystem.get_file_info(path).mtime_ns or 0) // 10**6
+                later = now - piece.file.modified
+                if later != 0 if root == LOCAL else later >= 1000:  # S3 may give whole seconds
+                    raise Unscannable("a file has been modified since it was listed")
             yield ParquetPiece(spec, piece, handle)
     except FileNotFoundError:
         raise SketchError(f"{uri} was listed but is gone, or an executor cannot see it") from None
@@ -93,6 +97,18 @@ def open_piece(spec: ReadSpec, piece: Piece) -> Iterator[ParquetPiece]:
         raise spec.reported(Unscannable(f"pyarrow cannot read {uri}: {error}")) from None
 
 
+def deleted_positions(
+    filesystems: Mapping[str, Any], files: Iterable[tuple[int, File]]
+) -> Iterator[Columns]:
+    """The deleted rows of some numbered files, as DELETED_ROWS."""
+    reader = DeletionReader()
+    for number, file in files:
+        root, path = split_uri(file.uri)
+        count = pq.read_metadata(path, filesystem=filesystems[root]).num_rows
+        for rows in reader.read(file.deletions, count, filesystems).positions():
+            yield {"file": from_numpy(np.full(len(rows), number)), "row": from_numpy(rows)}
+
+
 class ParquetPiece:
     """An open file, and the row groups of it that one task reads."""
 
@@ -103,13 +119,17 @@ class ParquetPiece:
         self.metadata = file.metadata
         # The footer's length and the magic number end the file. Before them, Thrift ends the footer
         # with three bytes for each column's sort order, and a stop byte.
-        length = min(3 * self.metadata.num_columns + 9, piece.file.size)
-        tail = handle.read_at(length, piece.file.size - length)
+        length = min(3 * self.metadata.num_columns + 9, handle.size())
+        tail = handle.read_at(length, handle.size() - length)
         if int.from_bytes(tail[-8:-4], "little") != self.metadata.serialized_size:
             # A signature follows it. pyarrow aborts the process at an encrypted column's metadata.
             raise Unscannable("it has encrypted columns")
         self._states_order = bool(re.fullmatch(rb"([\x1c\x2c\x3c]\0\0)+\0", tail[:-8]))
         self.rules = conform.Rules(spec.case_sensitive, spec.widens, self._old_calendar())
+        if self.read.mapping is not None:
+            self.rules = replace(
+                self.rules, widens=True, in_snapshot=True, column=self.read.mapping
+            )
         self.identity = cache(partial(_identify, piece, handle))
         self._starts: list[int] = []  # each row group's first row
         self._readers: dict[tuple[Any, ...], Any] = {}
@@ -118,17 +138,19 @@ class ParquetPiece:
         firsts = [0, *accumulate(map(conform.leaf_count, schema.types))]
         if firsts[-1] != self.metadata.num_columns:
             raise Unscannable("its schema has a shape that readers disagree on")
-        places: dict[str, list[int]] = {}
-        for index, name in enumerate(schema.names):
-            places.setdefault(self.rules.fold(name), []).append(index)
+        find = self.rules.finder(schema)
         self._found: dict[str, pa.Field] = {}
         self._leaves: dict[str, list[int]] = {}
         for name, wanted in self.read.stored.items():
-            for index in places.get(self.rules.fold(name), []):
-                if name in self._found:
-                    raise Unscannable(f"more than one column matches '{name}'")
+            if name not in piece.file.constants and (index := find(name)) is not None:
                 self._found[name] = found = schema.field(index)
-                self._leaves[name] = self.rules.leaves(found.type, wanted, firsts[index])
+                rules = self.rules.inside(name)
+                self._leaves[name] = rules.leaves(found.type, wanted, firsts[index])
+
+    @cached_property
+    def _deleted(self) -> DeletedRows:
+        rows, spec = self.metadata.num_rows, self.spec
+        return spec.deletion_reader.read(self.piece.file.deletions, rows, spec.filesystems)
 
     def _old_calendar(self) -> bool:
         notes = self.metadata.metadata or {}
@@ -202,7 +224,11 @@ class ParquetPiece:
         start = self._starts[group]
         from_file = names & {*self.read.stored, *self.piece.file.constants}  # steps add the others
         for columns, count in self._batches(group, from_file):
-            yield Rows(columns, count, Origin(self.identity, start))
+            rows = Rows(columns, count, Origin(self.identity, start))
+            if self.piece.file.deletions:
+                rows = rows.passing(~self._deleted.mask(start, count), from_file)
+            if rows.size:
+                yield rows
             start += count
 
     def take(
@@ -265,12 +291,7 @@ class ParquetPiece:
         leaves = sorted(leaf for name in stored for leaf in self._leaves[name])
         coded = tuple(self._leaves[n][0] for n in stored if self._is_coded(group, n))
         sizes = BatchSizes(self.handle, self.metadata, index, leaves, set(coded))
-        absent = {
-            name: self.piece.file.constants[name]
-            if name in self.piece.file.constants
-            else pa.scalar(None, self.read.stored[name])
-            for name in names.difference(stored)
-        }
+        absent = {name: self._absent(name) for name in names.difference(stored)}
         if not leaves:
             for start in range(0, group.num_rows, sizes.rows):
                 rows = min(sizes.rows, group.num_rows - start)
@@ -283,10 +304,17 @@ class ParquetPiece:
             columns = {name: _constant(value, batch.num_rows) for name, value in absent.items()}
             for name in stored:
                 array = batch.column(self._found[name].name)
-                columns[name] = self.rules.conform(array, self.read.stored[name])
+                columns[name] = self.rules.inside(name).conform(array, self.read.stored[name])
             yield columns, batch.num_rows
         if total != expected:
             raise Unscannable(f"a row group has {total:,} rows and not {expected:,}")
+
+    def _absent(self, name: str) -> pa.Scalar:
+        """The value of a column that is not read from the file."""
+        if name in self.piece.file.constants:
+            return self.piece.file.constants[name]
+        default = self.rules.column.member(name).default
+        return pa.scalar(None, self.read.stored[name]) if default is None else default
 
     def _is_coded(self, group: Any, name: str) -> bool:
         """Whether a string column's pages hold only dictionary codes, going by their size.
@@ -319,7 +347,7 @@ class ParquetPiece:
 
 def _identify(piece: Piece, handle: pa.NativeFile) -> int:
     """From the path and the end of the footer, so that a reused path gets a new stream."""
-    size = piece.file.size
+    size = handle.size()
     tail = handle.read_at(min(size, 4096), max(size - 4096, 0))
     return int(hash_bytes(f"{size}:{piece.identity}".encode() + tail)[0])
 

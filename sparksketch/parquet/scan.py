@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from sparksketch.errors import Unscannable
+from sparksketch.expressions.record import Range
 from sparksketch.expressions.steps import Keep, Step
 from sparksketch.expressions.tree import Expression, fields_of
+from sparksketch.parquet.deletions import Deletion, DeletionReader
+from sparksketch.parquet.mapping import TableColumn
 from sparksketch.storage import split_uri
 
 OPEN_COST = 256 << 10  # opening a file takes about as long as decoding this many bytes of it
@@ -22,13 +25,15 @@ LARGEST_TASK = 1 << 30  # a task has a fixed cost, so we cut far less finely tha
 
 
 class File(NamedTuple):
-    """A file as Spark listed it."""
+    """A file as Spark or a table's log listed it."""
 
     uri: str  # as Hadoop prints it: not escaped
     size: int
-    modified: int  # milliseconds since 1970
+    modified: int  # milliseconds since 1970; 0 for a table's file, which never changes
     constants: Mapping[str, pa.Scalar]  # partition values
     read: int = 0  # which of the scan's reads it is for
+    deletions: tuple[Deletion, ...] = ()
+    statistics: Callable[[str], Range | None] | None = None  # of a column; not sent to tasks
 
 
 class Piece(NamedTuple):
@@ -47,6 +52,7 @@ class Read:
     stored: Mapping[str, pa.DataType]  # the columns to take from files, with Spark's types
     outputs: Mapping[str, Expression]
     steps: Sequence[Step] = ()  # that come between
+    mapping: TableColumn | None = None  # for a snapshot, whose files may differ in their columns
 
     @property
     def conditions(self) -> list[Expression]:
@@ -73,6 +79,7 @@ class ReadSpec:
     rebases: bool  # whether Spark would convert or refuse ancient dates in files of other writers
     filesystems: Mapping[str, Any] = field(default_factory=dict)  # by "scheme://bucket"
     report: Callable[[str], Any] | None = None  # has the other tasks stopped
+    deletion_reader: DeletionReader = field(default_factory=DeletionReader)
 
     def reported(self, cause: Unscannable) -> Unscannable:
         """The cause, for a task to raise."""

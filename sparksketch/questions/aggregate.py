@@ -12,19 +12,19 @@ from sparksketch.engine.request import Request
 from sparksketch.errors import SketchError
 from sparksketch.measures.sketched import SketchMeasure
 from sparksketch.sketches.protocol import Aggregation
+from sparksketch.sources.opening import question_of_source
 from sparksketch.sources.source import SourceLike
 from sparksketch.spark.columns import ColumnsLike
-from sparksketch.spark.errors import question
 
 
-@question
+@question_of_source
 def aggregate(
     source: SourceLike, /, *, where: str | Column | None = None, **sketches: Aggregation
 ) -> dict[str, Any]:
     """Build sketches of all the rows, in one pass.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         where: A predicate on the rows, for all the sketches.
         **sketches: Each is a sketch's `.of(...)`.
 
@@ -44,7 +44,7 @@ def aggregate(
     }
 
 
-@question
+@question_of_source
 def aggregate_by(
     source: SourceLike,
     by: ColumnsLike,
@@ -56,7 +56,7 @@ def aggregate_by(
     """Build sketches for each group, in one pass.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         by: The columns to group by.
         where: A predicate on the rows, for all the sketches.
         **sketches: Each is a sketch's `.of(...)`.

@@ -8,12 +8,12 @@ from sparksketch.engine.request import Request
 from sparksketch.errors import proportion
 from sparksketch.measures.sketched import DistinctCount
 from sparksketch.sketches.hll import HyperLogLog
+from sparksketch.sources.opening import question_of_source
 from sparksketch.sources.source import SourceLike
 from sparksketch.spark.columns import ColumnsLike
-from sparksketch.spark.errors import question
 
 
-@question
+@question_of_source
 def count_distinct(
     source: SourceLike,
     column: ColumnsLike,
@@ -26,7 +26,7 @@ def count_distinct(
     """Estimate COUNT(DISTINCT column).
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         column: A name, a Column, or a list of them. As in SQL, a row with a null is not counted.
         by: The columns to group by.
         where: A predicate on the rows.

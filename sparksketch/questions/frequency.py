@@ -15,16 +15,16 @@ from sparksketch.engine.query import Query
 from sparksketch.engine.request import Request
 from sparksketch.measures.sketched import Frequencies
 from sparksketch.sketches.count_min import CountMin, CountMinGroups
+from sparksketch.sources.opening import question_of_source
 from sparksketch.sources.source import SourceLike
 from sparksketch.spark import lookups
 from sparksketch.spark.columns import ColumnLike, ColumnsLike
-from sparksketch.spark.errors import question
 from sparksketch.spark.results import raising_problems
 from sparksketch.spark.tasks import map_batches
 from sparksketch.spark.types import arrow_type
 
 
-@question
+@question_of_source
 def frequency(
     source: SourceLike,
     column: ColumnsLike,
@@ -38,7 +38,7 @@ def frequency(
     """Estimate the count, or the total weight, of each item. An estimate is never too low.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         column: A name, a Column, or a list of them.
         items: Values, or tuples for several columns, read as the column's type. A DataFrame of them
             is scored where it lies, with no shuffle.

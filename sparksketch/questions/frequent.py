@@ -18,9 +18,9 @@ from sparksketch.measures.sketched import BOUNDED, TopValues
 from sparksketch.questions.recount import RETRY_CAPACITY, Recount
 from sparksketch.sketches.top_k import TopK
 from sparksketch.sketches.top_k.groups import MAX_CAPACITY
+from sparksketch.sources.opening import question_of_source
 from sparksketch.sources.source import SourceLike
 from sparksketch.spark.columns import ColumnLike, ColumnsLike
-from sparksketch.spark.errors import question
 from sparksketch.spark.results import kept
 from sparksketch.spark.types import spark_type
 
@@ -28,7 +28,7 @@ MOST_CERTIFIED = 5000  # the largest k whose summary is faster than the SQL
 _COUNT_CAPACITY = 4096  # the first try for min_count, when the total is not yet known
 
 
-@question
+@question_of_source
 def top_k(
     source: SourceLike,
     column: ColumnsLike,
@@ -43,7 +43,7 @@ def top_k(
     """Find the k most frequent values. Null is a value, and ties go to the smaller one.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         column: A name, a Column, or a list of them.
         k: How many values, for each group.
         by: The columns to group by.
@@ -87,7 +87,7 @@ class Certified(NamedTuple):
     positive: int  # how many counts are above 0
 
 
-@question
+@question_of_source
 def certified_top(
     source: SourceLike, column: ColumnsLike, k: int, where: Column | None, weight: ColumnLike | None
 ) -> Certified:
@@ -107,7 +107,7 @@ def certified_top(
     return Certified(frame, found.settled, found.positive)
 
 
-@question
+@question_of_source
 def heavy_hitters(
     source: SourceLike,
     column: ColumnsLike,
@@ -122,7 +122,7 @@ def heavy_hitters(
     """Find every value that reaches a threshold. None is ever missed.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         column: A name, a Column, or a list of them.
         share: The threshold as a share of the value's group. Give this or `min_count`.
         min_count: The threshold as a count, or a total weight.

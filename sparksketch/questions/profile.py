@@ -33,9 +33,9 @@ from sparksketch.sketches import items
 from sparksketch.sketches.hll import HyperLogLog
 from sparksketch.sketches.reservoir import Reservoir
 from sparksketch.sketches.top_k import TopK
+from sparksketch.sources.opening import question_of_source
 from sparksketch.sources.source import SourceLike
 from sparksketch.spark.columns import ColumnsLike, Term, resolve, top_level
-from sparksketch.spark.errors import question
 from sparksketch.spark.results import local_frame
 from sparksketch.spark.types import is_collated
 
@@ -63,14 +63,14 @@ class _Profiled(NamedTuple):
     input: Input  # its values; or with an obstacle, whether each is not null
 
 
-@question
+@question_of_source
 def profile(
     source: SourceLike, columns: ColumnsLike | None = None, *, where: str | Column | None = None
 ) -> DataFrame:
     """Describe each column, and each field of a struct.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         columns: The columns to describe; by default, all.
         where: A predicate on the rows.
 
@@ -87,7 +87,10 @@ def profile(
     given = (
         map(top_level, frame.schema) if columns is None else resolve(frame, columns, counted=False)
     )
-    profiled = [_profiled(request, term) for term in _with_fields(given)]
+    snapshot = request.source.snapshot
+    unread = snapshot.unreadable if snapshot and columns is None else {}
+    terms = _with_fields(term for term in given if term.name not in unread)
+    profiled = [_profiled(request, term) for term in terms]
     if not profiled:
         raise SketchError("there are no columns to profile")
     if columns is not None and len(listed(columns)) > 1:
@@ -100,9 +103,11 @@ def profile(
         strips = [profiled[i : i + _SCAN_COLUMNS] for i in range(0, len(profiled), _SCAN_COLUMNS)]
         return [row for strip in strips for row in _report(route, strip, seed)]
 
-    return local_frame(
-        request.source.spark, pa.RecordBatch.from_pylist(request.run(action), SCHEMA)
-    )
+    report = request.run(action)
+    for name, reason in unread.items():
+        facts = {"column": name, "type": "unknown", "rows": report[0]["rows"]}
+        report.append({**facts, "note": f"not read: {reason}"})
+    return local_frame(request.source.spark, pa.RecordBatch.from_pylist(report, SCHEMA))
 
 
 def _with_fields(terms: Iterable[Term]) -> Iterator[Term]:

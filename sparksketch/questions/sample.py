@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
-from functools import reduce
 from numbers import Real
 from typing import Any
 
@@ -27,7 +26,8 @@ from sparksketch.questions.sampling.in_jvm import sample_frame
 from sparksketch.questions.sampling.scanned import sample_scan
 from sparksketch.sketches.reservoir import MAX_SEED
 from sparksketch.sketches.reservoir.priorities import seed_word
-from sparksketch.sources.source import Source, SourceLike, open_source
+from sparksketch.sources.opening import open_source, question_of_source
+from sparksketch.sources.source import Source, SourceLike
 from sparksketch.spark import lookups
 from sparksketch.spark.columns import (
     ColumnLike,
@@ -38,14 +38,13 @@ from sparksketch.spark.columns import (
     resolve_weight,
     top_level,
 )
-from sparksketch.spark.errors import question
 from sparksketch.spark.trees import with_nullability
 from sparksketch.spark.types import has_arrow_form
 
 MAX_ROWS = 2**62
 
 
-@question
+@question_of_source
 def sample(
     source: SourceLike,
     n: int | Mapping[Any, int] | None = None,
@@ -61,7 +60,7 @@ def sample(
     """Draw a random sample of exact size from each group, without replacement.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         n: How many rows, or all if there are fewer; or a mapping from each group to its number.
         fraction: In place of `n`, this share of the rows, rounded half up.
         by: The columns to group by.
@@ -86,7 +85,7 @@ def sample(
         log.info("sampling with seed=%d", seed)
     seed = seed_word(whole_number("seed", seed, 0, MAX_SEED))
     opened = open_source(source)
-    frame = opened.frame
+    frame = opened.outline
     if with_weights and WEIGHT_COLUMN in map(str.lower, frame.columns):
         raise SketchError(f"the source already has a column '{WEIGHT_COLUMN}'; rename it")
     groups, units = resolve(frame, by), require_portable(resolve(frame, unit))
@@ -107,11 +106,8 @@ def sample(
 
 def _on_best_route(design: Design) -> DataFrame:
     source = design.source
-    if design.unit:  # null is not a unit
-        present = [term.column.isNotNull() for term in design.unit]
-        source = Source(
-            reduce(lambda rows, condition: rows.where(condition), present, source.frame)
-        )
+    for term in design.unit:  # null is not a unit
+        source = source.where(term.column.isNotNull())
     request = Request(source, where=design.where)
     if obstacle := _scan_obstacle(design):
         return request.run(lambda _: sample_frame(design), obstacle=obstacle)
@@ -126,13 +122,13 @@ def _on_best_route(design: Design) -> DataFrame:
     def action(route: Route) -> DataFrame:
         if not isinstance(route, ScanRoute):
             return sample_frame(design)
-        return with_nullability(sample_scan(design, route, keying, columns), design.source.frame)
+        return with_nullability(sample_scan(design, route, keying, columns), request.frame)
 
     return request.run(action)
 
 
 def _scan_obstacle(design: Design) -> str | None:
-    fields = design.source.frame.schema.fields
+    fields = design.source.outline.schema.fields
     if len({field.name.lower() for field in fields}) < max(len(fields), 1):
         return "its column names are not distinct"
     if not all(has_arrow_form(field.dataType) for field in fields):

@@ -20,16 +20,16 @@ from sparksketch.measures.extremes import Extreme, is_ordered
 from sparksketch.measures.measure import Measure, Output
 from sparksketch.measures.sketched import IN_REPORTS
 from sparksketch.sketches.protocol import Aggregation, Sketch
+from sparksketch.sources.opening import question_of_source
 from sparksketch.sources.source import SourceLike
 from sparksketch.spark.aggregates import aggregate_call
 from sparksketch.spark.columns import ColumnsLike, is_column, resolve
-from sparksketch.spark.errors import question
 from sparksketch.spark.types import arrow_type, has_arrow_form
 
 MOST_KEYS = {"rollup": 63, "cube": 12}  # a cube of 12 columns has 4,096 grouping sets
 
 
-@question
+@question_of_source
 def summarize(
     source: SourceLike,
     by: ColumnsLike | None = None,
@@ -41,7 +41,7 @@ def summarize(
     """Work out several measures for each group, in one pass.
 
     Args:
-        source: A DataFrame, a Parquet path, or a list of paths.
+        source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         by: The columns to group by. With none, there is one row.
         where: A predicate on the rows, for all the measures.
         subtotals: "rollup" or "cube", as in SQL. It adds `grouping_id`, in which a set bit marks a

@@ -1,1 +1,1 @@
-"""What a question reads: a source as a DataFrame, and its files with their partition values."""
+"""What a question reads: a DataFrame, Parquet folders or a table, and the files behind it."""

@@ -1,23 +1,29 @@
-"""The files of a Parquet source. Spark lists them and parses their partition values."""
+"""The files that a scan reads. Spark lists a folder's, and parses their partition values."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from sparksketch.arrow.buffers import whole
-from sparksketch.errors import Unscannable
+from sparksketch.errors import SketchError, Unscannable
 from sparksketch.parquet.scan import File
-from sparksketch.sources.source import Source, load
-from sparksketch.spark.catalyst import Branch, Relation
+from sparksketch.sources.iceberg_tasks import planned_snapshot
+from sparksketch.sources.snapshot import OPEN, Snapshot, unreadable_message
+from sparksketch.sources.source import Source
+from sparksketch.spark.catalyst import VERIFY_CHECKSUMS, Branch, Relation
 from sparksketch.spark.columns import quoted
+from sparksketch.spark.files import listing_session
 from sparksketch.spark.options import internal_values, type_of
-from sparksketch.spark.plans import elements
+from sparksketch.spark.plans import elements, in_session
 from sparksketch.spark.results import collect_arrow
 from sparksketch.spark.trees import Builder
 
@@ -27,27 +33,69 @@ _STATUS = re.compile(
 )
 
 
-def files_to_read(
-    source: Source, branches: list[Branch]
-) -> tuple[dict[Relation, list[File]], list[Branch]]:
-    """Each relation's files that are not empty, and the branches, which now know the partitions."""
-    if branches[0].relation.node is None:
+def load(
+    spark: SparkSession,
+    paths: Sequence[str],
+    format: str = "parquet",
+    schema: StructType | None = None,
+    **options: str,
+) -> DataFrame:
+    """Have Spark list the files at these paths or patterns."""
+    reader = listing_session(spark, paths).read.option(VERIFY_CHECKSUMS, "true").options(**options)
+    return in_session(spark, reader.load(list(paths), format, schema))
+
+
+class Listed(NamedTuple):
+    """The files of a scan."""
+
+    files: dict[Relation, list[File]]  # that are not empty
+    branches: list[Branch]  # which now know how their files hold the columns
+    kinds: list[str]  # of any snapshots among the relations
+
+
+def files_to_read(source: Source, branches: list[Branch]) -> Listed:
+    """Those of each relation that the branches read."""
+    if branches[0].relation.node is None and source.snapshot is None:
         files, branch = _listed_files(source, *branches)
-        return {branch.relation: [file for file in files if file.size]}, [branch]
-    builder, found = Builder(source.spark), {}
+        return Listed({branch.relation: [file for file in files if file.size]}, [branch], [])
+    found, snapshots = {}, {}
     for relation in {branch.relation: None for branch in branches}:
-        filters = builder.sequence(relation.partition_filters)
-        found[relation] = [
-            f for f in _planned_files(relation.node, filters, source.focus) if f.size
-        ]
-    return found, branches
+        if snapshot := _snapshot_of(source, relation):
+            snapshots[relation], files = snapshot, list(snapshot.files)
+        else:
+            filters = Builder(source.spark).sequence(relation.partition_filters)
+            files = _planned_files(relation.node, filters, source.focus)
+        found[relation] = [file for file in files if file.size]
+    branches = [_mapped(branch, snapshots.get(branch.relation)) for branch in branches]
+    return Listed(found, branches, sorted({snapshot.kind for snapshot in snapshots.values()}))
+
+
+def _snapshot_of(source: Source, relation: Relation) -> Snapshot | None:
+    if relation.node is None:
+        return source.snapshot
+    if relation.is_iceberg:
+        return planned_snapshot(source.spark, relation.node)
+    return OPEN[relation.snapshot] if relation.snapshot else None
+
+
+def _mapped(branch: Branch, snapshot: Snapshot | None) -> Branch:
+    if snapshot is None:
+        return branch
+    for name in branch.read.stored.keys() & snapshot.unreadable.keys():
+        raise SketchError(unreadable_message(name, snapshot.unreadable[name]))
+    return branch._replace(read=replace(branch.read, mapping=snapshot.mapping))
+
+
+def refuse_hidden_partitions(files: Sequence[File]) -> None:
+    """Raise Unscannable if `list_paths` cannot have given all the files' partition values."""
+    if any(re.search(f"/({'|'.join(_OWN_COLUMNS)})=", file.uri, re.I) for file in files):
+        raise Unscannable("a partition column's name hides its values from the listing")
 
 
 def _listed_files(source: Source, branch: Branch) -> tuple[list[File], Branch]:
-    listing, read = list_paths(source), branch.read
+    listing, read = list_paths(source.spark, source.paths), branch.read
     partitions = listing.partitions
-    if any(re.search(f"/({'|'.join(_OWN_COLUMNS)})=", file.uri, re.I) for file in listing.files):
-        raise Unscannable("a partition column's name hides its values from the listing")
+    refuse_hidden_partitions(listing.files)
     spelled = {name.lower() for name in partitions}
     for name, kind in read.stored.items():
         if name.lower() in spelled and (name not in partitions or partitions[name].type != kind):
@@ -101,12 +149,12 @@ class Listing(NamedTuple):
     partitions: dict[str, pa.Array]  # a value for each file
 
 
-def list_paths(source: Source) -> Listing:
+def list_paths(spark: SparkSession, paths: Sequence[str]) -> Listing:
     """Through Spark's public API alone, for where there is no plan to read.
 
     The `binaryFile` source lists with the same code as the Parquet source, and reads no content.
     """
-    frame = load(source.spark, source.paths, format="binaryFile")
+    frame = load(spark, paths, "binaryFile")
     names = [name for name in frame.columns if name not in _OWN_COLUMNS]
     table = collect_arrow(
         frame.select(

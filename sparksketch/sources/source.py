@@ -1,90 +1,99 @@
-"""A question's `source`, as a DataFrame."""
+"""A question's `source`, once it has been opened."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import TypeAlias
 
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql import Column, DataFrame, SparkSession
 
-from sparksketch.errors import SketchError
-from sparksketch.sources.table_formats import refuse_table_formats
-from sparksketch.spark.catalyst import VERIFY_CHECKSUMS
+from sparksketch.errors import Unscannable
+from sparksketch.expressions.steps import Keep
+from sparksketch.parquet.scan import File
+from sparksketch.sources.pruning import possible_files
+from sparksketch.sources.snapshot import Snapshot
+from sparksketch.sources.snapshot_frame import read_by_spark
+from sparksketch.spark.columns import filtered
 from sparksketch.spark.files import input_files
-from sparksketch.spark.plans import in_session, tuned_session
-from sparksketch.spark.session import get_session, runs_locally
-from sparksketch.storage import LOCAL, expand_home, split_uri
+from sparksketch.spark.reads import describe_reading
+from sparksketch.spark.stand_ins import stand_in
 
 PathLike: TypeAlias = str | os.PathLike[str]
-SourceLike: TypeAlias = DataFrame | PathLike | Sequence[PathLike]
-
-_LISTING_JOB = "spark.sql.sources.parallelPartitionDiscovery.threshold"
 
 
 @dataclass(frozen=True)
 class Source:
-    """A question's source, opened."""
+    """A DataFrame, the Parquet at some paths, or a snapshot; with any conditions on its rows."""
 
-    frame: DataFrame
-    paths: tuple[str, ...] = ()  # only if the frame is exactly the Parquet at these paths
+    whole: DataFrame  # before the conditions. For a snapshot it is a stand-in, which cannot run
+    paths: tuple[str, ...] = ()  # if it was given as paths, and the files behind them are known
+    snapshot: Snapshot | None = None
+    conditions: tuple[str | Column, ...] = ()
     focus: frozenset[str] | None = None  # if given, other files may lack their partition values
+    reopen: Callable[[], Source | None] | None = None  # a slower way, that reads more columns
+
+    @classmethod
+    def of_snapshot(cls, spark: SparkSession, paths: Sequence[str], snapshot: Snapshot) -> Source:
+        """The snapshot that these paths stand for."""
+        return cls(stand_in(spark, snapshot.schema, snapshot.key), tuple(paths), snapshot)
 
     @property
     def spark(self) -> SparkSession:
         """The session that it belongs to."""
-        return self.frame.sparkSession
+        return self.whole.sparkSession
+
+    def where(self, condition: str | Column | None) -> Source:
+        """Only the rows that pass."""
+        if condition is None:
+            return self
+        return replace(self, conditions=(*self.conditions, condition))
+
+    def with_files(self, files: Sequence[File]) -> Source:
+        """Its snapshot's columns, from these files."""
+        assert self.snapshot is not None
+        return Source.of_snapshot(self.spark, self.paths, replace(self.snapshot, files=files))
+
+    @cached_property
+    def outline(self) -> DataFrame:
+        """A frame with its columns, for resolving names and planning. It may not be able to run."""
+        return reduce(filtered, self.conditions, self.whole)
+
+    @cached_property
+    def frame(self) -> DataFrame:
+        """Its rows, for Spark to read."""
+        if self.snapshot is None:
+            return self.outline
+        rows = read_by_spark(self.spark, self.snapshot, self.possible_files())
+        return reduce(filtered, self.conditions, rows.alias(self.snapshot.key))
+
+    def possible_files(self) -> Sequence[File]:
+        """Those of its snapshot in which a row may pass the conditions."""
+        assert self.snapshot is not None
+        files = self.snapshot.files
+        for condition in self.conditions:
+            with suppress(Unscannable):
+                reading = describe_reading(self.whole, {}, [condition], from_paths=True)
+                branch, *others = reading.branches
+                filters = [step for step in branch.read.steps if isinstance(step, Keep)]
+                files = files if others else possible_files(files, filters)
+        return files
+
+    def locations(self) -> list[str]:
+        """Its files, and the folder above any partitions that they are in, or the table's."""
+        files = input_files(self.outline)
+        files += [file.uri for file in self.snapshot.files] if self.snapshot else []
+        table = [self.snapshot.history.root] if self.snapshot and self.snapshot.history else []
+        return sorted({*files, *map(above_partitions, files), *table})
 
 
-def open_source(source: SourceLike | Source) -> Source:
-    """Check a DataFrame, or have Spark list the Parquet at some paths."""
-    if isinstance(source, Source):
-        return source
-    if hasattr(source, "sparkSession"):  # Spark 3.5 has no one base class for its DataFrames
-        frame: Any = source
-        if frame.isStreaming:
-            raise SketchError(
-                "the source is a stream. In foreachBatch each batch is answered alone; for a "
-                "total, merge each batch's sketches (see Streams in docs/questions.md)"
-            )
-        return Source(frame)
-    given: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
-    if not given or not all(isinstance(path, str | os.PathLike) and str(path) for path in given):
-        raise SketchError("the source must be a DataFrame, a Parquet path or a list of paths")
-    paths = tuple(_for_hadoop(os.fspath(path)) for path in given)
-    frame = load(get_session(), paths)
-    refuse_table_formats(frame)
-    return Source(frame, paths)
+SourceLike: TypeAlias = DataFrame | PathLike | Sequence[PathLike]
 
 
-def _for_hadoop(path: str) -> str:
-    """Hadoop knows no home folder, and takes what stands before an early colon for a scheme."""
-    split_uri(path)  # refuses credentials, before Spark can put them in a message
-    if (expanded := expand_home(path)) != path:
-        return LOCAL + expanded
-    return f"./{path}" if re.match(r"[^/:]*:(?!/)", path) else path
-
-
-def load(
-    spark: SparkSession,
-    paths: Sequence[str],
-    *,
-    format: str = "parquet",
-    schema: StructType | None = None,
-) -> DataFrame:
-    """Have Spark list the files at these paths or patterns."""
-    # Past 32 folders Spark lists with a job of one task each, which only remote storage repays.
-    local = runs_locally(spark) and all(split_uri(path).root == LOCAL for path in paths)
-    session = tuned_session(spark, {_LISTING_JOB: 1_000_000}) if local else spark
-    reader = session.read.option(VERIFY_CHECKSUMS, "true")
-    return in_session(spark, reader.load(list(paths), format, schema))
-
-
-def locations(frame: DataFrame) -> list[str]:
-    """The frame's files, and the folder above any partitions that they are in."""
-    files = input_files(frame)
-    roots = {re.sub(r"(/[^/]*=[^/]*)+/[^/]*$", "", uri) for uri in files}
-    return sorted({*files, *roots})
+def above_partitions(uri: str) -> str:
+    """The folder that holds a file's partition folders; the file itself, if it is in none."""
+    return re.sub(r"(/[^/]*=[^/]*)+/[^/]*$", "", uri)

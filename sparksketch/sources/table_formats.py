@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from sparksketch.errors import SketchError
 from sparksketch.spark import files
@@ -21,25 +21,39 @@ class _Log(NamedTuple):
 
 # By the name of the folder that each format keeps in a table's root.
 _LOGS = {
-    "_delta_log": _Log("delta"),
     ".hoodie": _Log("hudi"),
-    "metadata": _Log("iceberg", r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?"),
     "snapshot": _Log("paimon", r"snapshot-\d+"),
+    "_delta_log": _Log("delta"),
+    "metadata": _Log("iceberg", r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?"),
 }
 
 
-def refuse_table_formats(frame: DataFrame) -> None:
-    """Raise if any file that Spark listed for this frame lies inside a table's root."""
-    spark = frame.sparkSession
-    folders = _folders_above(files.input_files(frame))
+def formats_at(spark: SparkSession, folder: str) -> list[str]:
+    """Those of any tables whose root is this folder."""
+    return [kind for _, kind in _tables_in(spark, [folder])]
+
+
+def refuse_table_formats(spark: SparkSession, uris: Iterable[str]) -> None:
+    """Raise if any of these files lies inside a table's root."""
+    for root, kind in _tables_in(spark, _folders_above(uris)):
+        remedy = f"spark.read.format('{kind}').load(path) or its table name"
+        if kind in ("delta", "iceberg"):
+            remedy = "that folder as the only path, and choose rows with where"
+        raise SketchError(
+            f"{root} is {'an' if kind == 'iceberg' else 'a'} {kind.title()} table, whose folder "
+            f"keeps deleted rows, and not plain Parquet: pass {remedy}"
+        )
+
+
+def _tables_in(spark: SparkSession, folders: Iterable[str]) -> list[tuple[str, str]]:
+    """The root and format of each. Those that cannot be read by path come first."""
+    found = []
     for log in files.existing(spark, [f"{folder}/{name}" for folder in folders for name in _LOGS]):
         root, _, name = log.rpartition("/")
         kind, file = _LOGS[name]
         if file is None or _holds(spark, log, file):
-            raise SketchError(
-                f"{root} is {'an' if kind == 'iceberg' else 'a'} {kind.title()} table, not plain "
-                f"Parquet: pass spark.read.format('{kind}').load(path) or its table name"
-            )
+            found.append((root, kind))
+    return found
 
 
 def _holds(spark: SparkSession, folder: str, name_pattern: str) -> bool:

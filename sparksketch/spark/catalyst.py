@@ -30,6 +30,7 @@ from sparksketch.parquet.scan import Read
 from sparksketch.spark import joins
 from sparksketch.spark.options import parse_type
 from sparksketch.spark.plans import without_runtime_filters
+from sparksketch.spark.stand_ins import STAND_IN, snapshot_key
 from sparksketch.spark.translation import SparkFunction, Translator, symbol
 from sparksketch.spark.trees import Tree
 
@@ -37,10 +38,12 @@ VERIFY_CHECKSUMS = "parquet.page.verify-checksum.enabled"
 MAX_READS = 1000  # the sides of unions, times any grouping sets
 
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
+_ICEBERG_SCAN = "org.apache.iceberg.spark.source.SparkBatchQueryScan"
 _INDEXES = ("InMemoryFileIndex", "CatalogFileIndex", "MetadataLogFileIndex")
 _HARMLESS_OPTIONS = {
     *("path", "paths", "basepath", "mergeschema", "recursivefilelookup", "pathglobfilter"),
     *("modifiedbefore", "modifiedafter", "compression", "serialization.format", VERIFY_CHECKSUMS),
+    STAND_IN,
 }
 
 
@@ -51,6 +54,8 @@ class Relation:
     node: Any  # Catalyst's, which lists them; None where there is no plan to see
     partition_filters: Sequence[Tree] = ()  # those that Spark can apply as it lists
     partitions: frozenset[str] = frozenset()  # the names of its partition columns
+    snapshot: str | None = None  # the key of the snapshot that it stands in for
+    is_iceberg: bool = False  # its node is a scan by Iceberg's connector
 
 
 class Branch(NamedTuple):
@@ -137,7 +142,10 @@ class _Planner:
                 return self._exploded(step)
             case "BroadcastHashJoin" | "SortMergeJoin" | "ShuffledHashJoin":
                 return self._joined(joins.describe(step))
-        if not _class(step.java).endswith(".FileSourceScanExec"):
+        kind = _class(step.java)
+        if kind.endswith(".BatchScanExec") and _class(step.java.scan()) == _ICEBERG_SCAN:
+            return self._scanned_by_iceberg(step)
+        if not kind.endswith(".FileSourceScanExec"):
             raise Unscannable(f"its plan has a step that the scan cannot run: {name}")
         return self._scanned(step)
 
@@ -149,9 +157,16 @@ class _Planner:
             raise Unscannable("it reads file metadata")
         filters = step.parts("partitionFilters")
         later = [part for part in filters if "subquery#" in part.java.toString()]
-        relation = Relation(step.java, [part for part in filters if part not in later], partitions)
+        listed = [part for part in filters if part not in later]
+        relation = Relation(step.java, listed, partitions, snapshot_key(step.java.relation()))
         read = Read(stored, {key: Field(name) for key, name in names.items()})
         return self._filtered([Branch(relation, read)], later)
+
+    def _scanned_by_iceberg(self, step: Tree) -> list[Branch]:
+        """A filter that whole partitions pass is not in the plan: it has chosen the files."""
+        stored = {field.name: field.type for field in parse_type(step.java.schema().json())}
+        outputs = {symbol(column): Field(column.java.name()) for column in step.output}
+        return [Branch(Relation(step.java, is_iceberg=True), Read(stored, outputs))]
 
     def _union(self, step: Tree) -> list[Branch]:
         kinds = [[f.type for f in parse_type(side.java.schema().json())] for side in step.children]
@@ -249,9 +264,12 @@ def _of_partitions(branch: Branch) -> bool:
 
 def _stored_columns(scan: Any) -> dict[str, pa.DataType]:
     relation = scan.relation()
-    if _class(relation.fileFormat()) != _PARQUET:
+    format, index = _class(relation.fileFormat()), _class(relation.location())
+    if ".delta." in format or ".delta." in index:
+        raise Unscannable("Delta's connector reads it; the table's path would be faster")
+    if format != _PARQUET:
         raise Unscannable("it is not plain Parquet")
-    if _class(relation.location()).rpartition(".")[2] not in _INDEXES:
+    if index.rpartition(".")[2] not in _INDEXES:
         raise Unscannable("its files are listed by a table format")
     options = set(filter(None, relation.options().keys().mkString("\0").lower().split("\0")))
     if unknown := options - _HARMLESS_OPTIONS:

@@ -16,7 +16,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparksketch.errors import SketchError
+from sparksketch.errors import SketchError, UnknownColumn
 from sparksketch.naming import backticked, listed
 from sparksketch.spark.session import is_case_sensitive
 from sparksketch.spark.types import (
@@ -242,7 +242,7 @@ def _named(frame: DataFrame, name: str) -> Term:
     known = {column.lower(): column for column in _names(frame.schema)}
     nearest = difflib.get_close_matches(name.lower(), known, 1, 0)
     hint = f"; did you mean '{known[nearest[0]]}'?" if nearest else ""
-    raise SketchError(f"there is no column '{name}'{hint}")
+    raise UnknownColumn(f"there is no column '{name}'{hint}")
 
 
 def _names(struct: T.StructType, prefix: str = "") -> list[str]:

@@ -24,12 +24,14 @@ _SPARK_3_CLASSES = {
     "_LEGACY_ERROR_TEMP_2064": "FAILED_READ_FILE",
     "_LEGACY_ERROR_TEMP_3007": "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND",
 }
+_BY_MESSAGE = {  # older releases have no class for these
+    "Conflicting directory structures": "CONFLICTING_DIRECTORY_STRUCTURES",
+    "Illegal Parquet type": "PARQUET_TYPE_ILLEGAL",
+    "Parquet type not yet supported": "PARQUET_TYPE_NOT_SUPPORTED",
+    "Invalid Spark read type": "PARQUET_TYPE_ILLEGAL",
+}
 _ADVICE = {
     "UNABLE_TO_INFER_SCHEMA": "there are no Parquet files at that path, so its columns are unknown",
-    "CONFLICTING_DIRECTORY_STRUCTURES": (
-        "the paths hold partitions under more than one root folder. Pass the union of a "
-        "DataFrame for each root, or read one table with Spark's basePath option"
-    ),
 }
 
 
@@ -61,8 +63,7 @@ def causes(error: Any) -> list[Cause]:
 
 
 def _cause(name: str | None, parameters: Mapping[str, str] | None, message: str) -> Cause:
-    if name == "AssertionError" and "Conflicting directory structures" in message:
-        name = "CONFLICTING_DIRECTORY_STRUCTURES"  # Spark 3.5 has no class for it
+    name = next((known for text, known in _BY_MESSAGE.items() if text in message[:60]), name)
     name = name and _SPARK_3_CLASSES.get(name, name.partition(".")[0])
     return Cause(name, parameters or {}, message)
 

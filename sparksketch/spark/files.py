@@ -12,22 +12,36 @@ from urllib.parse import unquote
 
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
+from sparksketch.naming import listed
 from sparksketch.spark.errors import SPARK_ERRORS, has_class
-from sparksketch.spark.plans import elements, jvm_class
-from sparksketch.spark.session import is_classic
+from sparksketch.spark.plans import elements, jvm_class, tuned_session
+from sparksketch.spark.session import is_classic, runs_locally
 from sparksketch.storage import LOCAL, split_uri
 
 _PROBES_AT_ONCE = 32
+_LISTING_JOB = "spark.sql.sources.parallelPartitionDiscovery.threshold"
 _UNSAFE_IN_PATTERNS = re.compile(r"[\\*?\[\]{},:]")
 
 
-def load_literally(spark: SparkSession, path: str, format: str, **options: str) -> DataFrame:
-    """Load a path in which `*`, `[` and `{` are ordinary characters."""
-    reader = spark.read.format(format).options(**options)
+def load_literally(
+    spark: SparkSession,
+    paths: str | Sequence[str],
+    format: str,
+    schema: StructType | None = None,
+    **options: str,
+) -> DataFrame:
+    """Load paths in which `*`, `[` and `{` are ordinary characters."""
+    reader = spark.read.options(**options)
     if is_classic(spark):
-        return reader.option("__globPaths__", "false").load(path)
-    return reader.load(re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path))  # Connect ignores that option
+        return reader.option("__globPaths__", "false").load(listed(paths), format, schema)
+    return reader.load(list(map(as_pattern, listed(paths))), format, schema)  # it ignores that
+
+
+def as_pattern(path: str) -> str:
+    """The pattern that matches only this path."""
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
 
 
 def _hadoop_path(spark: Any, text: str, settings: Any = None) -> tuple[Any, Any]:
@@ -41,6 +55,27 @@ def qualified(spark: SparkSession, path: str) -> str:
         return path
     filesystem, parsed = _hadoop_path(spark, path)
     return str(filesystem.makeQualified(parsed).toString())
+
+
+def listed_form(spark: SparkSession, path: str) -> str:
+    """A path as `input_files` spells it."""
+    root, inside = split_uri(uri := qualified(spark, path))
+    return (LOCAL + os.path.normpath(inside) if root == LOCAL else uri).rstrip("/")
+
+
+def listing_session(spark: SparkSession, paths: Sequence[str]) -> SparkSession:
+    """Past 32 folders Spark lists with a job of one task each, which only remote storage repays."""
+    local = runs_locally(spark) and all(split_uri(path).root == LOCAL for path in paths)
+    return tuned_session(spark, {_LISTING_JOB: 1_000_000}) if local else spark
+
+
+def skips_files(frame: DataFrame, files: int) -> bool:
+    """Whether Spark's listing of some paths came upon more files than the frame reads."""
+    if not is_classic(frame.sparkSession):
+        return False
+    return bool(
+        frame._jdf.queryExecution().analyzed().relation().location().leafFiles().size() > files
+    )
 
 
 def exists(spark: SparkSession, path: str, settings: Any = None) -> bool:

@@ -9,16 +9,20 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.fs
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparksketch import s3_settings
-from sparksketch.errors import SketchError
+from sparksketch.errors import SketchError, Unscannable
 from sparksketch.naming import backticked
 from sparksketch.spark.plans import jvm_class
 from sparksketch.spark.session import is_classic
+from sparksketch.storage import LOCAL, open_filesystem, split_uri
 
 _REDACTED = "(redacted)"
 _IDENTITY = (*s3_settings.ACCESS_KEYS, s3_settings.PROVIDERS)
@@ -37,6 +41,30 @@ def hadoop_settings(spark: Any) -> dict[str, str] | None:
     found = hadoop.getValByRegex(r"^(fs\.s3a?|hadoop\.security\.credential)\.")
     mapper = jvm_class(spark, "com.fasterxml.jackson.databind.ObjectMapper")()
     return dict(json.loads(mapper.writeValueAsString(found)))  # in one round trip
+
+
+def settings_for(spark: SparkSession, root: str) -> dict[str, str]:
+    """Those with which pyarrow may reach a "scheme://bucket", or Unscannable."""
+    if (settings := {} if root == LOCAL else hadoop_settings(spark)) is None:
+        raise Unscannable(f"Spark Connect does not show the settings that reach {root}")
+    return settings
+
+
+def filesystems_for(spark: SparkSession, uris: Iterable[str]) -> dict[str, Any]:
+    """pyarrow's for each bucket, or Unscannable. One that cannot be reached costs only seconds."""
+    found = {}
+    for root, uri in {split_uri(uri).root: uri for uri in uris}.items():
+        settings = settings_for(spark, root)
+        if root != LOCAL:
+            try:
+                probe = open_filesystem(root, settings, patient=False)
+                kind = probe.get_file_info(split_uri(uri).path).type
+            except (SketchError, OSError, ValueError, pa.ArrowException) as error:
+                raise Unscannable(f"pyarrow cannot open {root}: {error}") from None
+            if kind == pyarrow.fs.FileType.NotFound:
+                raise Unscannable(f"pyarrow does not see {uri} as Spark does")
+        found[root] = open_filesystem(root, settings)
+    return found
 
 
 def default_file_system(spark: Any) -> str:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from sparksketch.errors import Unscannable
 from sparksketch.expressions.tables import Table
 from sparksketch.spark.options import type_of
-from sparksketch.spark.trees import Tree
+from sparksketch.spark.stand_ins import has_stand_in
+from sparksketch.spark.trees import Tree, estimated_bytes
 
 MAX_ESTIMATE = 64 << 20  # bytes; a side that Spark expects to be larger is not even tried
-_UNKNOWN_SIZE = 2**62  # Spark's estimate for a source that has none is above this
 _KINDS = {
     "Inner": "inner",
     "Cross": "inner",
@@ -52,10 +53,10 @@ def describe(step: Tree) -> EquiJoin:
     if conditions and _KINDS[name] != "inner":
         raise Unscannable("a join that is not an inner one has a condition besides equal keys")
     sides = Tree(java.logicalLink().get()).children
-    sizes = list(map(_estimated_bytes, sides))
+    sizes = [math.inf if has_stand_in(side) else estimated_bytes(side) for side in sides]
     small = 0 if name == "RightOuter" or (_KINDS[name] == "inner" and sizes[0] < sizes[1]) else 1
     is_planned = is_broadcast and java.buildSide().toString() == ("BuildLeft", "BuildRight")[small]
-    if sizes[small] > MAX_ESTIMATE and not is_planned:
+    if sizes[small] == math.inf or (sizes[small] > MAX_ESTIMATE and not is_planned):
         raise Unscannable(f"it joins a side that may have over {MAX_ESTIMATE >> 20} MB")
     keys = [step.parts("leftKeys"), step.parts("rightKeys")]
     kind = "not in" if is_broadcast and java.isNullAwareAntiJoin() else _KINDS[name]
@@ -70,11 +71,3 @@ def describe(step: Tree) -> EquiJoin:
         added=step.output[-1:] if kind == "exists" else columns,
         conditions=conditions,
     )
-
-
-def _estimated_bytes(plan: Tree) -> int:
-    """Spark multiplies the sizes of a join's sides, so take at most the sum of the sources'."""
-    size = int(str(plan.java.stats().sizeInBytes()))
-    if plan.children:
-        return min(size, sum(map(_estimated_bytes, plan.children)))
-    return size if size < _UNKNOWN_SIZE else 0

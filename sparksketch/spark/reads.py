@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -21,15 +22,19 @@ from sparksketch.spark.types import arrow_type, has_arrow_form
 
 
 def describe_reading(
-    frame: DataFrame, terms: Mapping[str, Term], where: str | Column | None, *, from_paths: bool
+    frame: DataFrame,
+    terms: Mapping[str, Term],
+    conditions: Sequence[str | Column],
+    *,
+    from_paths: bool,
 ) -> Reading:
-    """The reading of these terms from the rows that pass `where`, or Unscannable.
+    """The reading of these terms from the rows that pass the conditions, or Unscannable.
 
-    `from_paths` says that the frame is nothing but the Parquet files at some paths.
+    `from_paths` says that the frame is nothing but the files at some paths, or their stand-in.
     """
     if is_classic(frame.sparkSession):
         wires = [term.wire().alias(name) for name, term in terms.items()]
-        reading = translate_plan(filtered(frame, where).select(*wires))
+        reading = translate_plan(reduce(filtered, conditions, frame).select(*wires))
         reading.branches = [_guarded(branch, terms) for branch in reading.branches]
         return reading
     if not from_paths:
@@ -59,7 +64,7 @@ def describe_reading(
         return expression(term), columns[term.path[0]]
 
     outputs = {name: expression(term) for name, term in terms.items()}
-    steps = [] if where is None else [Keep(parse_predicate(where, lookup))]
+    steps = [Keep(parse_predicate(condition, lookup)) for condition in conditions]
     return Reading([Branch(Relation(None), Read(columns, outputs, steps))])
 
 

@@ -16,8 +16,9 @@ from pyspark.sql import functions as F
 from sparksketch.spark.plans import elements, frame_of, jvm_class
 from sparksketch.spark.session import is_classic
 
-TESTED_VERSIONS = ("3.5", "4.3")
+TESTED_VERSIONS = ("3.5", "4.0", "4.1", "4.2", "4.3")
 SUBQUERIES = {"ScalarSubquery", "ListQuery", "Exists", "LateralSubquery"}
+_UNKNOWN_SIZE = 2**62  # Spark's estimate for a source that has none is above this
 _CATALYST = "org.apache.spark.sql.catalyst"
 
 
@@ -110,6 +111,14 @@ class Tree:
             return float(str(self.java.eval(None))) if self.java.foldable() else None
         except ValueError:
             return None
+
+
+def estimated_bytes(plan: Tree) -> int:
+    """Spark multiplies the sizes of a join's sides, so take at most the sum of the sources'."""
+    size = int(str(plan.java.stats().sizeInBytes()))
+    if plan.children:
+        return min(size, sum(map(estimated_bytes, plan.children)))
+    return size if size < _UNKNOWN_SIZE else 0
 
 
 def hidden_plan_reason(spark: SparkSession) -> str | None:

@@ -79,7 +79,9 @@ def _from_described(series: list[Any]) -> list[pa.Array]:
     for i in range(0, len(series), 4):
         values, kinds, nulls, exact = series[i : i + 4]
         kind = kinds.iloc[0] if len(kinds) else "void"
-        if "<" in kind or "collate" in kind:
+        if "collate" in kind:
+            raise SketchError(REFUSAL.removeprefix("SketchError: "))
+        if "<" in kind:
             raise SketchError(f"before Spark 4.1 a UDF cannot take {kind}; use aggregate_by")
         if kind in ("bigint", "timestamp"):
             longs = pa.array(exact, pa.string()).cast(pa.int64())

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -17,6 +17,7 @@ from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.tree import Field
 from sparksketch.parquet.scan import File
 from sparksketch.sources import listing
+from sparksketch.sources.snapshot_frame import read_by_spark
 from sparksketch.sources.source import Source
 from sparksketch.spark import files as hadoop
 from sparksketch.spark.columns import Term
@@ -27,15 +28,12 @@ from sparksketch.store.names import link_targets
 from sparksketch.store.writing import FILE
 
 _FILE = "\0file"  # no column can have this name
+_URI = "sparksketch_file_uri"
 
 
 def list_inputs(source: Source) -> dict[str, File]:
     """The files at the source's paths, by their names in the ledger."""
-    try:
-        branches = describe_reading(source.frame, {}, None, from_paths=True).branches
-        (files,) = listing.files_to_read(replace(source, focus=frozenset()), branches)[0].values()
-    except Unscannable:
-        files = listing.list_paths(source).files
+    files = _files_of(source)
     result = {source_name(file.uri): file for file in files if file.size}
     if len(result) < sum(bool(file.size) for file in files):
         raise SketchError("the paths name one file twice, so its rows would be counted twice")
@@ -49,6 +47,19 @@ def list_inputs(source: Source) -> dict[str, File]:
     return result
 
 
+def _files_of(source: Source) -> Sequence[File]:
+    if source.snapshot:
+        return source.snapshot.files
+    try:
+        branches = describe_reading(source.whole, {}, (), from_paths=True).branches
+        (files,) = listing.files_to_read(
+            replace(source, focus=frozenset()), branches
+        ).files.values()
+    except Unscannable:
+        return listing.list_paths(source.spark, source.paths).files
+    return files
+
+
 def existing(spark: SparkSession, names: Sequence[str]) -> list[str]:
     """Those of these files that exist."""
     places = [split_uri(name) for name in names]
@@ -56,9 +67,11 @@ def existing(spark: SparkSession, names: Sequence[str]) -> list[str]:
     return [source_name(uri) for uri in hadoop.existing(spark, uris)]
 
 
-def files_behind(frame: DataFrame) -> set[str]:
+def files_behind(source: Source) -> set[str]:
     """The files that a batch's rows come from, as far as its plan tells."""
-    return set(map(source_name, hadoop.planned_files(frame)))
+    if source.snapshot:
+        return {source_name(file.uri) for file in source.snapshot.files}
+    return set(map(source_name, hadoop.planned_files(source.frame)))
 
 
 def scan_with_names(
@@ -73,18 +86,23 @@ def scan_with_names(
     ]
     terms = {**route.terms, FILE.column: Term(F.lit(""), "", T.StringType())}
     scan = replace(route.scan, files=files).adding(FILE.column, Field(_FILE))
-    return ScanRoute(route.rows, terms, scan), {file.uri: found[file.uri] for file in files}
+    return ScanRoute(route.source, terms, scan), {file.uri: found[file.uri] for file in files}
 
 
-def only_files(
-    source: Source, route: Route, names: Collection[str]
-) -> tuple[Route, dict[str, str]]:
-    """As `scan_with_names`, on either route."""
+def only_files(route: Route, names: Collection[str]) -> tuple[Route, dict[str, str]]:
+    """As `scan_with_names`, on either route. A snapshot must have only these files."""
     if isinstance(route, ScanRoute):
         return scan_with_names(route, names)
-    found = listing.list_paths(source)
-    pairs = zip(found.escaped, (source_name(file.uri) for file in found.files), strict=True)
-    spelled = {escaped: name for escaped, name in pairs if name in names}
-    path = F.col("_metadata.file_path")
-    terms = {**route.terms, FILE.column: Term(path, "", T.StringType())}
-    return DataFrameRoute(route.rows.where(path.isin(list(spelled))), terms), spelled
+    source = route.source
+    if source.snapshot:
+        files, column = source.possible_files(), F.col(_URI)
+        spelled = {file.uri: source_name(file.uri) for file in files}
+        rows = read_by_spark(source.spark, source.snapshot, files, _URI)
+        source = Source(rows, conditions=source.conditions)
+    else:
+        found, column = listing.list_paths(source.spark, source.paths), F.col("_metadata.file_path")
+        pairs = zip(found.escaped, (source_name(file.uri) for file in found.files), strict=True)
+        spelled = {escaped: name for escaped, name in pairs if name in names}
+        source = source.where(column.isin(list(spelled)))
+    terms = {**route.terms, FILE.column: Term(column, "", T.StringType())}
+    return DataFrameRoute(source, terms), spelled

@@ -39,6 +39,9 @@ class Source(NamedTuple):
     gone: bool = False  # deleted, or overwritten by another version
     stale: bool = False  # to be read again, though it has not changed
     recent: bool = False  # read so soon after it was written that its time may hide a change
+    table: str | None = None  # for a file of a Delta or Iceberg table, a hash that names the table
+    version: int | None = None  # the table's, when the file was read
+    deletions: str | None = None  # a digest of the deletion vectors or files that applied to it
 
     @property
     def label(self) -> str:
@@ -116,6 +119,9 @@ _SOURCE = pa.struct(
         "gone": pa.bool_(),
         "stale": pa.bool_(),
         "recent": pa.bool_(),
+        "table": pa.string(),  # version 2 ends before this field
+        "version": pa.int64(),
+        "deletions": pa.string(),
     }
 )
 _PART = pa.struct(

@@ -16,6 +16,7 @@ from sparksketch.parquet.scan import File
 from sparksketch.sources.source import Source
 from sparksketch.store import inputs, tombstones
 from sparksketch.store.answers import Answers, matches, read_before
+from sparksketch.store.context import Context, Stamp
 from sparksketch.store.folder import Folder
 from sparksketch.store.ledger import BATCH, Ledger, Part
 from sparksketch.store.manifest import DataFile
@@ -25,8 +26,9 @@ from sparksketch.store.periods import day_text
 from sparksketch.store.schemas import Schemas
 from sparksketch.store.settings import Settings, different
 from sparksketch.store.summary import RollupSummary
+from sparksketch.store.table_log import TableLog, deletions_digest
 from sparksketch.store.transaction import Transaction, changing
-from sparksketch.store.update import Context, Stamp, Update
+from sparksketch.store.update import Update
 from sparksketch.store.writing import Writer
 
 
@@ -61,13 +63,17 @@ class Load:
             answers=self.answers,
             rebuild=self.rebuild,
             forgotten=tombstones.whole_days(forgotten),
+            table=None if self.batch else self._table(passes),
         )
-        listing = inputs.files_behind(self.source.frame) if self.batch else self.files.keys()
+        listing = inputs.files_behind(self.source) if self.batch else self.files.keys()
         update = Update(as_listed(change.ledger, listing, self.batch), context)
         if self.batch:
             self._load_batch(self.batch, set(listing), update, passes)
         else:
-            stamps = {name: Stamp(file.size, file.modified) for name, file in self.files.items()}
+            stamps = {
+                name: Stamp(file.size, file.modified, deletions_digest(file))
+                for name, file in self.files.items()
+            }
             update.from_files(stamps, passes)
         summary = self._summary(update, passes)
         # Equal checksums say nothing of a column that was added after they were defined.
@@ -81,6 +87,10 @@ class Load:
                 nameless |= _wholly_forgotten(update, passes)
             change.commit(new, hidden(update.ledger, nameless))
         return summary
+
+    def _table(self, passes: Passes) -> TableLog | None:
+        history = self.source.snapshot and self.source.snapshot.history
+        return TableLog(history, passes.days_in) if history else None
 
     def _with_where(self, settings: Settings, ledger: Ledger) -> Settings:
         if self.batch:

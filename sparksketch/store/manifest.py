@@ -19,7 +19,7 @@ from sparksketch.store.settings import Settings
 from sparksketch.store.tombstones import Tombstone
 
 FORMAT = "sparksketch-store"
-VERSION = 2
+VERSION = 3
 
 
 def digest(data: bytes) -> str:
@@ -110,7 +110,7 @@ class Manifest:
             ) from None
         if not isinstance(body, dict) or body.get("format") != FORMAT:
             raise SketchError(f"{place} is not a sparksketch store's manifest")
-        if body.get("version") not in (1, VERSION):
+        if body.get("version") not in range(1, VERSION + 1):
             raise SketchError(
                 f"{place} has format version {body.get('version')}, and this sparksketch reads "
                 f"versions up to {VERSION}; upgrade it"

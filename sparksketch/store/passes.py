@@ -27,7 +27,7 @@ from sparksketch.measures.sketched import SketchMeasure
 from sparksketch.parquet.scan import File
 from sparksketch.sources.source import Source
 from sparksketch.spark.columns import Term, resolve_some
-from sparksketch.spark.errors import SPARK_ERRORS
+from sparksketch.spark.errors import SPARK_ERRORS, plain_errors
 from sparksketch.spark.plans import in_session, tuned_session
 from sparksketch.spark.results import kept
 from sparksketch.store import inputs, ledger, writing
@@ -81,6 +81,14 @@ class Passes:
         """Read them without sketching. Each part's marks are those of these that it has."""
         return self._on_files(sources, partial(self._search, np.array(sorted(marks), np.uint64)))
 
+    def days_in(self, files: Sequence[File]) -> set[int]:
+        """The days that have rows in some files of an earlier version of the source's table."""
+        ids = {ledger.source_name(file.uri): 0 for file in files}
+        with plain_errors():
+            source = self._source.with_files(files)
+            label = partial(self._label_files, ids)
+            return {part.day for part in self._search(np.zeros(0, np.uint64), source, label)}
+
     def read_batch(self, files: Sequence[ledger.Source], rest: ledger.Source) -> list[Part]:
         """Sketch the whole source. Rows that the scan traces to one of these files go to it."""
         ids = {source.name: source.id for source in files}
@@ -98,12 +106,15 @@ class Passes:
         self, sources: Sequence[ledger.Source], job: Callable[..., list[Part]]
     ) -> list[Part]:
         ids = {source.name: source.id for source in sources}
+        if self._source.snapshot:  # whose types hold for all its files
+            some = self._source.with_files([self._files[name] for name in ids])
+            return job(some, partial(self._label_files, ids))
 
         def run(files: Sequence[File], stored: Mapping[str, pa.DataType]) -> list[Part]:
             uris = frozenset(file.uri for file in files)
             source = replace(self._schemas.typed_for(self._source, files, stored), focus=uris)
             names = map(ledger.source_name, uris)
-            return job(source, partial(self._label_files, source, {n: ids[n] for n in names}))
+            return job(source, partial(self._label_files, {n: ids[n] for n in names}))
 
         parts = []
         for files in self._schemas.readable_together([self._files[name] for name in ids]):
@@ -116,8 +127,8 @@ class Passes:
                 parts += [part for alike in kinds for part in run(alike, {})]
         return parts
 
-    def _label_files(self, source: Source, ids: Mapping[str, int], route: Route) -> Labelled:
-        route, names = inputs.only_files(source, route, ids)
+    def _label_files(self, ids: Mapping[str, int], route: Route) -> Labelled:
+        route, names = inputs.only_files(route, ids)
         missing = ids.keys() - names.values()
         if missing and self._where is None:  # with a `where`, the scan skips whole partitions
             raise SketchError(f"{min(missing)} was listed but is gone; run again")
@@ -126,7 +137,7 @@ class Passes:
     def _request(self, source: Source, names: Iterable[str]) -> tuple[Request, dict[str, Input]]:
         request = Request(source, where=self._where)
         names = list(names)
-        terms = resolve_some(source.frame, [self._spellings[name] for name in names])
+        terms = resolve_some(source.outline, [self._spellings[name] for name in names])
         return request, dict(zip(names, request.inputs(terms), strict=True))
 
     def _sketch(self, source: Source, label: Callable[[Route], Labelled]) -> list[Part]:

@@ -47,6 +47,7 @@ class Verdict(enum.Enum):
     SWAPPED = "about as many other rows have arrived for the day"
     REUSED = "its file has been read again, and gave other rows for the day"
     MIXED = "it was overwritten with some new rows for the day, which skipping it would lose"
+    EMPTIED = "one commit emptied the day, and may have been an update that moved them to another"
     UNKNOWN = "version 1 of the store kept too little to tell whether later files have its rows"
 
 

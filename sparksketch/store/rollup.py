@@ -13,7 +13,8 @@ from pyspark.sql import types as T
 from sparksketch.engine.planning import log
 from sparksketch.errors import SketchError
 from sparksketch.naming import listed
-from sparksketch.sources.source import PathLike, SourceLike, open_source
+from sparksketch.sources.opening import open_source, reopening_if_needed
+from sparksketch.sources.source import PathLike, Source, SourceLike
 from sparksketch.spark.columns import Term, require_portable, resolve_some, resolve_weight
 from sparksketch.spark.errors import SPARK_ERRORS, has_class, question
 from sparksketch.spark.session import get_session
@@ -64,7 +65,8 @@ def rollup(
     nothing; `replace`, `keep` and `skip` take the patterns that answer it (docs/store.md).
 
     Args:
-        source: Parquet paths, or a DataFrame, which needs `batch`.
+        source: Parquet paths, the path of a Delta or Iceberg table, or a DataFrame,
+            which needs `batch`.
         store: A local folder or an S3 URI. It is made if need be.
         time: A column of dates, timestamps, date strings, or integers such as 20260105.
         timezone: Where a timestamp's day is taken.
@@ -97,8 +99,6 @@ def rollup(
                 return follow_expiry(spark, folder, answers, started)
         raise
     batch = None if batch is None else str(batch)
-    if not opened.paths and not batch:
-        raise SketchError("a DataFrame needs batch='a name', so that a rerun can replace its rows")
     if not batch and not isinstance(where, str | None):
         raise SketchError(
             "a store records the where of a rollup from paths, so give it as SQL text"
@@ -107,35 +107,54 @@ def rollup(
         raise SketchError("give at least one column for distinct, top or frequency")
     if weight is not None and not listed(top):
         raise SketchError("weight applies to top values; give top too")
-    folder = open_folder(opened.spark, store)
-    files = {} if batch else inputs.list_inputs(opened)
-    _refuse_own_input(folder, [*opened.paths, *files])
-    schemas = Schemas(opened.spark)
-    if files:
-        entries = [time, by, weight, *listed(distinct), *listed(top), *listed(frequency)]
-        needed = [name for entry in entries for name in listed(entry) if isinstance(name, str)]
-        opened = schemas.with_columns(opened, files.values(), needed)
-    names = _Names(opened.frame)
-    given = zip(KINDS, (distinct, top, frequency), strict=True)
-    columns = {kind: [names.of(listed(entry)) for entry in listed(each)] for kind, each in given}
-    wanted = Settings(
-        time=names.of_time(time),
-        timezone=timezone,
-        by=names.of(listed(by)) if listed(by) else [],
-        measures=measures_of(columns, names.of_weight(weight)),
-        precision=precision,
-        capacity=capacity,
-        epsilon=epsilon,
-        delta=delta,
-    )
-    for kind in KINDS:
-        wanted.sketch(kind)  # checks the parameters
-    answers = Answers(listed(replace), listed(keep), listed(skip))
-    load = Load(
-        opened, files, schemas, names.spellings, where, batch, _rebuilt(rebuild), answers, started
-    )
-    with changing(folder, wanted) as change:
-        summary = load.run(change, wanted)
+
+    def roll_up(opened: Source) -> RollupSummary:
+        if not opened.paths and not batch:
+            raise SketchError(
+                "a DataFrame needs batch='a name', so that a rerun can replace its rows. So does a "
+                "table that only Spark's connector reads"
+            )
+        folder = open_folder(opened.spark, store)
+        files = {} if batch else inputs.list_inputs(opened)
+        _refuse_own_input(folder, [*opened.paths, *files])
+        schemas = Schemas(opened.spark)
+        if files and not opened.snapshot:
+            entries = [time, by, weight, *listed(distinct), *listed(top), *listed(frequency)]
+            needed = [name for entry in entries for name in listed(entry) if isinstance(name, str)]
+            opened = schemas.with_columns(opened, files.values(), needed)
+        names = _Names(opened.outline)
+        given = zip(KINDS, (distinct, top, frequency), strict=True)
+        columns = {
+            kind: [names.of(listed(entry)) for entry in listed(each)] for kind, each in given
+        }
+        wanted = Settings(
+            time=names.of_time(time),
+            timezone=timezone,
+            by=names.of(listed(by)) if listed(by) else [],
+            measures=measures_of(columns, names.of_weight(weight)),
+            precision=precision,
+            capacity=capacity,
+            epsilon=epsilon,
+            delta=delta,
+        )
+        for kind in KINDS:
+            wanted.sketch(kind)  # checks the parameters
+        answers = Answers(listed(replace), listed(keep), listed(skip))
+        load = Load(
+            opened,
+            files,
+            schemas,
+            names.spellings,
+            where,
+            batch,
+            _rebuilt(rebuild),
+            answers,
+            started,
+        )
+        with changing(folder, wanted) as change:
+            return load.run(change, wanted)
+
+    summary = reopening_if_needed(roll_up, opened)
     if summary.unused_patterns:
         log.warning(unused_note(summary.unused_patterns))
     return summary

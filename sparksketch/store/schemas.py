@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import pyarrow as pa
@@ -10,7 +11,8 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from sparksketch.parquet.scan import File
-from sparksketch.sources.source import Source, load
+from sparksketch.sources.listing import load
+from sparksketch.sources.source import Source
 from sparksketch.spark import files as hadoop
 from sparksketch.spark.errors import has_class
 from sparksketch.spark.session import reads_narrower_types
@@ -108,7 +110,7 @@ def _retyped(source: Source, fields: list[T.StructField]) -> Source:
     schema = T.StructType(fields)
     if schema == source.frame.schema:
         return source
-    return Source(load(source.spark, source.paths, schema=schema), source.paths)
+    return replace(source, whole=load(source.spark, source.paths, schema=schema))
 
 
 def _is_wider(kind: T.DataType, than: T.DataType) -> bool:

@@ -4,51 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
 
 from sparksketch.errors import SketchError
-from sparksketch.store.answers import Answers, Question, ask, matches, read_before
+from sparksketch.store.answers import Question, ask, matches, read_before
 from sparksketch.store.batches import repeated_by
+from sparksketch.store.context import Context, Input, Stamp
 from sparksketch.store.days import has_day
-from sparksketch.store.ledger import BATCH, Ledger, Part, Source, State, unpack_marks
+from sparksketch.store.ledger import BATCH, Ledger, Part, Source, State, total, unpack_marks
 from sparksketch.store.names import is_hidden
 from sparksketch.store.review import Counts, Day, Review, Verdict
 from sparksketch.store.rewrites import carried_over, rewritten
+from sparksketch.store.table_log import Fate, TableLog
 
 RECENT_MILLIS = 10_000  # clocks of file systems tick as slowly as every 2 s, and may lag ours
-
-
-class Stamp(NamedTuple):
-    """What a listing tells about a file."""
-
-    size: int
-    modified: int
-
-
-class Input(Protocol):
-    """The files of a rollup."""
-
-    def existing(self, names: Sequence[str]) -> Collection[str]:
-        """Those of these files, which are not in the listing, that exist."""
-
-    def read(self, sources: Sequence[Source]) -> list[Part]:
-        """Sketch these files into new data files."""
-
-    def search(self, sources: Sequence[Source], marks: Collection[int]) -> list[Part]:
-        """Read them without sketching. Each part's marks are those of these that it has."""
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a rollup is asked to do, and what it must know of the store."""
-
-    generation: int  # of the commit to come
-    measures: int  # how many the store now has
-    started: int  # when the rollup began, in milliseconds
-    answers: Answers = field(default_factory=Answers)
-    rebuild: range = range(0)
-    forgotten: Sequence[Sequence[int]] = ()  # runs of days that are not counted
 
 
 class Update:
@@ -106,7 +74,17 @@ class Update:
     def new_source(self, name: str, stamp: Stamp, batch: str | None = None) -> Source:
         """Enter a source that is about to be read."""
         recent = not batch and stamp.modified > self._context.started - RECENT_MILLIS
-        source = Source(self._next_id, name, *stamp, batch, self._context.measures, recent=recent)
+        table = self._context.table
+        source = Source(
+            self._next_id,
+            name,
+            batch=batch,
+            measures=self._context.measures,
+            recent=recent,
+            table=table.name if table else None,
+            version=table.history.version if table else None,
+            **stamp._asdict(),
+        )
         self.sources[source.id] = source
         self._next_id += 1
         return source
@@ -136,7 +114,7 @@ class Update:
     def from_files(self, listing: Mapping[str, Stamp], files: Input) -> None:
         """Read what is new or changed, and settle what became of the files that are gone."""
         known = {s.name: s for s in self.sources.values() if not s.gone and not s.batch}
-        unchanged = {n for n, s in known.items() if listing.get(n) == (s.size, s.modified)}
+        unchanged = {n for n, s in known.items() if listing.get(n) == Stamp.of(s)}
         unchanged -= self._changed_unseen([known[name] for name in sorted(unchanged)], files)
         vanished = self._vanished(listing, files)
         elsewhere = {s.id for n, s in known.items() if n not in listing and n not in vanished}
@@ -189,7 +167,9 @@ class Update:
         """The files that no longer exist. One whose name is hidden cannot be sought."""
         names = {source.name for source in self.sources.values() if not source.gone}
         unlisted = {name for name in names if name not in listing and not name.startswith(BATCH)}
-        sought = sorted(name for name in unlisted if not is_hidden(name))
+        table = self._context.table
+        owned = {source.name for source in self.sources.values() if table and table.owns(source)}
+        sought = sorted(name for name in unlisted - owned if not is_hidden(name))
         return unlisted.difference(files.existing(sought) if sought else ())
 
     def _find_gone(self, vanished: Collection[str], read: Sequence[Source]) -> dict[int, set[int]]:
@@ -238,9 +218,12 @@ class Update:
         days_of: dict[int, set[int]] = defaultdict(set)
         for part in (*self.dropped, *(p for parts in self.days.values() for p in parts)):
             days_of[part.source].add(part.day)
-        reviews = {}
-        for day in {part.day for part in new}.union(*(days_of[source] for source in successors)):
+        days = {part.day for part in new}.union(*(days_of[source] for source in successors))
+        for day in days:
             self._carry_over(day, new, successors)
+        table, reviews = self._context.table, {}
+        questions = self._follow(table, days, new) if table else []
+        for day in days:
             parts = self.days[day]
             if has_day(self._context.forgotten, day):
                 self._drop([part for part in parts if self.sources[part.source].gone])
@@ -253,13 +236,32 @@ class Update:
                 changed = rewritten(gone, arrived, self.sources, successors, days_of)
                 reviews[day] = Review(Day(gone, present, arrived, changed))
         counts = self._search(reviews.values(), listing, files)
-        questions = [
-            question
-            for day, review in reviews.items()
-            for question in self._apply(review, counts[day], new)
-        ]
+        for day, review in reviews.items():
+            questions += self._apply(review, counts[day], new)
         if questions:
             raise ask(questions)
+
+    def _follow(self, table: TableLog, days: Iterable[int], new: set[Part]) -> list[Question]:
+        """Settle what the log can. Rows that came after a day was removed are left to a review."""
+        answers, questions = self._context.answers, []
+        for settled in table.settled({d: self.days[d] for d in days}, self.sources, new):
+            if settled.fate == Fate.CORRECTED:
+                self._drop(settled.gone)
+                if total(settled.gone) == total(settled.arrived):
+                    new.difference_update(settled.arrived)
+                continue
+            for part in () if settled.arrived else settled.gone:
+                name = self.sources[part.source].name
+                replacing = [p for p in answers.replace if matches([p], name, part.day)]
+                if settled.fate == Fate.REMOVED or matches(answers.keep, name, part.day):
+                    self._set_state(part, State.EXPIRED)
+                elif replacing:
+                    self.used.update(replacing)
+                    self._drop([part])
+                else:
+                    self._set_state(part, State.EXPIRED)  # so that no review asks too
+                    questions.append(Question(name, part, Verdict.EMPTIED))
+        return questions
 
     def _is_counted_file(self, part: Part) -> bool:
         source = self.sources[part.source]

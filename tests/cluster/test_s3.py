@@ -15,10 +15,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import boto3
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import rows, write
+from deltalake import write_deltalake
+from helpers import everything, rows, write
 from moto.server import ThreadedMotoServer
+from table_writers import delta_delete, iceberg_delete, iceberg_table
 
 import sparksketch as ss
 from sparksketch.cli import main
@@ -96,6 +99,21 @@ def test_storage_that_pyarrow_cannot_open_goes_to_spark(
         with setting("fs.s3a.endpoint", address):
             assert ss.count_distinct(f"s3a://{bucket[0]}/t", "v").first().estimate == 2
     assert route() == "DataFrame"
+
+
+@pytest.mark.classic
+def test_tables_in_a_bucket(bucket, tmp_path, route):
+    name, client = bucket
+    write_deltalake(tmp_path / "a delta", pa.table({"v": [1, 2, 3]}))
+    delta_delete(tmp_path / "a delta", lambda file: [0])
+    table = iceberg_table(tmp_path, pa.schema({"v": pa.int64()}))
+    table.append(pa.table({"v": [1, 2, 3]}))
+    iceberg_delete(table, lambda file: [0])
+    for file in [file for file in tmp_path.rglob("*") if file.is_file()]:
+        client.upload_file(str(file), name, str(file.relative_to(tmp_path)))
+        file.unlink()  # so that only the server has it
+    for path in ("a delta", table.metadata_location.removeprefix(f"file://{tmp_path}/")):
+        assert (everything(f"s3a://{name}/{path}"), route()) == ([(2,), (3,)], "scan")
 
 
 @pytest.mark.classic

@@ -1,7 +1,12 @@
+import json
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import derived, write, zipf
+
+from sparksketch.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -64,3 +69,33 @@ def every_type(spark, tmp_path_factory):
         *[f"IF(blank, NULL, {sql}) AS {name}" for name, sql in columns.items()]
     ).write.parquet(path)
     return path
+
+
+@pytest.fixture
+def run(spark, capfd):
+    def invoke(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        out, err = capfd.readouterr()
+        return SimpleNamespace(code=stopped.value.code, out=out, err=err)
+
+    return invoke
+
+
+@pytest.fixture
+def lines(run):
+    def invoke(*arguments):
+        result = run(*arguments, "--json")
+        assert result.code == 0, result.err
+        return [json.loads(line) for line in result.out.splitlines()]
+
+    return invoke
+
+
+@pytest.fixture(params=["scan", "DataFrame"])
+def either_route(request, setting, route):
+    """For paths: runs the test on each route in turn, and checks that every question took it."""
+    off_the_scan = str(request.param == "DataFrame").lower()
+    with setting("spark.sql.parquet.fieldId.read.enabled", off_the_scan):
+        yield request.param
+    assert set(route.all()) == {request.param}

@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,31 +13,9 @@ import pytest
 from helpers import ROOT, write
 
 import sparksketch as ss
-from sparksketch.cli import main
 from sparksketch.store import reading
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J[bold]&"
-
-
-@pytest.fixture
-def run(spark, capfd):
-    def invoke(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        out, err = capfd.readouterr()
-        return SimpleNamespace(code=stopped.value.code, out=out, err=err)
-
-    return invoke
-
-
-@pytest.fixture
-def lines(run):
-    def invoke(*arguments):
-        result = run(*arguments, "--json")
-        assert result.code == 0, result.err
-        return [json.loads(line) for line in result.out.splitlines()]
-
-    return invoke
 
 
 @pytest.fixture

@@ -231,7 +231,7 @@ def table(spark, tmp_path_factory):
 
 
 def planned(frame):
-    return PlannedScan(Source(frame), {f.name: top_level(f) for f in frame.schema}, None)
+    return PlannedScan(Source(frame), {f.name: top_level(f) for f in frame.schema})
 
 
 def scanned(plan):

@@ -205,3 +205,11 @@ def test_a_private_api_that_has_changed_costs_only_speed(spark, events, route, m
         ss.count_distinct(events, "quantity")
     monkeypatch.setattr(planning, "RAISE_SURPRISES", False)
     assert (ss.count_distinct(events, "quantity").first().estimate, route()) == (5, "DataFrame")
+
+
+def test_spark_connect_3_is_refused_at_once(spark, events, monkeypatch):
+    monkeypatch.setattr("pyspark.__version__", "3.5.9")
+    monkeypatch.setattr("sparksketch.spark.session.is_classic", lambda _: False)
+    for source in (events, spark.range(1)):
+        with pytest.raises(ss.SketchError, match="on Spark Connect, sparksketch needs PySpark 4"):
+            ss.count_distinct(source, "id")

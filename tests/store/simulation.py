@@ -13,8 +13,9 @@ import pytest
 
 from sparksketch.store import commit
 from sparksketch.store.answers import Answers, Undecided
+from sparksketch.store.context import Context, Stamp
 from sparksketch.store.ledger import BATCH, Ledger, Part, pack_marks
-from sparksketch.store.update import Context, Stamp, Update
+from sparksketch.store.update import Update
 
 
 class Row(NamedTuple):

@@ -75,3 +75,12 @@ def test_version_2_with_its_optional_fields():
     groups = [pa.array(["bob", "acme", "bob", "acme"]), pa.array(["jp"] * 4)]
     covered = [stone.covers(days, groups).tolist() for stone in manifest.forgotten]
     assert covered == [[True, False, False, False], [False, True, False, False]]
+
+
+def test_version_3():
+    """Of a Delta table's version 1, in which a deletion vector took one of five rows."""
+    store = GOLDEN / "v3_store_of_a_table"
+    assert ask(store, distinct="user") == [(4, 4, 4)]
+    folder = Folder(store)
+    (source,) = folder.read_ledger(folder.manifest()).sources.values()
+    assert (source.version, len(source.table), len(source.deletions)) == (1, 32, 32)

@@ -21,7 +21,8 @@ from sparksketch.measures.measure import Input
 from sparksketch.questions.sampling.cutoffs import Keying, Quota, find_cutoffs
 from sparksketch.questions.sampling.design import Design
 from sparksketch.sketches.reservoir.priorities import seed_word
-from sparksketch.spark.columns import Term, all_equal, filtered
+from sparksketch.sources.source import Source
+from sparksketch.spark.columns import Term, all_equal
 from sparksketch.spark.plans import is_repeatable
 from sparksketch.spark.results import held, held_with_totals, kept, local_frame
 from sparksketch.spark.types import nested_types
@@ -53,7 +54,7 @@ def _key(chance: Column, weight: Column | None) -> Column:
 class _Sampler:
     def __init__(self, design: Design) -> None:
         self.design = design
-        self.columns = [f"c{i}" for i in range(len(design.source.frame.columns))]
+        self.columns = [f"c{i}" for i in range(len(design.source.outline.columns))]
         self.groups = [f"g{i}" for i in range(len(design.by))]
         self.units = [f"u{i}" for i in range(len(design.unit))]
         self.weight = F.col("w") if design.weight else None
@@ -62,7 +63,7 @@ class _Sampler:
         """The source's columns, then groups, units and weight."""
         design = self.design
         weight = design.weight.checked_weight().cast("double") if design.weight else F.lit(1.0)
-        rows = filtered(design.source.frame, design.where)
+        rows = design.source.where(design.where).frame
         rows = rows.select("*", *[term.column for term in design.by], *design.unit_columns, weight)
         return rows.toDF(*self.columns, *self.groups, *self.units, "w")
 
@@ -80,7 +81,7 @@ class _Sampler:
         """Of the leading rows. With the population it salts the draw, so that two days sampled
         with one seed do not pick the same positions. Hashing every row would double the cost.
         """
-        fields = zip(self.columns, self.design.source.frame.schema, strict=True)
+        fields = zip(self.columns, self.design.source.outline.schema, strict=True)
         hashable = [
             F.col(name)
             for name, field in fields
@@ -179,7 +180,7 @@ class _Sampler:
             by["quota"] = Term(F.coalesce(self._quota(), F.lit(0)), "", T.LongType())
             quota = Quota()
         keyed = candidates.dropDuplicates([*self.groups, *self.units]) if self.units else candidates
-        route = DataFrameRoute(keyed, {**by, "key": Term(F.col("key"), "", T.DoubleType())})
+        route = DataFrameRoute(Source(keyed), {**by, "key": Term(F.col("key"), "", T.DoubleType())})
         groups = [Input(name, term.name, term.arrow_type) for name, term in by.items()]
         cutoffs = find_cutoffs(route, Keying(groups, key=Input("key", "", pa.float64())), quota)
 

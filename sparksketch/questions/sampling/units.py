@@ -31,6 +31,7 @@ from sparksketch.sketches import records
 from sparksketch.sketches.grouped import by_group, repeated, smallest
 from sparksketch.sketches.index import HashIndex, within_groups
 from sparksketch.sketches.protocol import Batch, GroupStates
+from sparksketch.sources.source import Source
 from sparksketch.spark.plans import in_session, tuned_session
 from sparksketch.spark.results import held
 from sparksketch.spark.shipping import PROBLEM, raise_problem
@@ -128,7 +129,7 @@ def distinct_units(route: ScanRoute, by: Sequence[Input], unit: Input, most: int
     frame = held(finished_groups(partials, query, Finish(outputs, _with_hashes)), repeatable=True)
     raise_problem(frame.agg(F.min(PROBLEM)).collect()[0][0])
     names = unique_names((given.column, True) for given in (*by, unit))  # `by` may repeat a column
-    return _UnitRoute(frame.drop(PROBLEM).toDF(*names), {}, unit)
+    return _UnitRoute(Source(frame.drop(PROBLEM).toDF(*names)), {}, unit)
 
 
 def _sharded(unit: Input, shards: int, chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -1,0 +1,139 @@
+"""A command's paths as sources: which format each is in, and advice when one does not read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import click
+
+from sparksketch.cli.runtime import Run
+from sparksketch.errors import SketchError, UnknownColumn
+
+if TYPE_CHECKING:
+    from sparksketch.sources.source import Source
+
+FORMATS = ("parquet", "csv", "json", "orc")
+_BY_EXTENSION = {
+    **dict.fromkeys(("csv", "tsv", "txt"), "csv"),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
+    "orc": "orc",
+}
+_MALFORMED = {
+    "csv": "Its lines must have as many fields as its header. For another separator, give "
+    "--option sep=';' or the like; to accept uneven lines, --option mode=PERMISSIVE",
+    "json": "It must be UTF-8, with one object on each line. For an array of objects, or an object "
+    "on several lines, give --option multiLine=true; for another encoding, add --option encoding=…",
+}
+
+
+def extension(path: str) -> str:
+    """In lower case, and without that of any compression. An Iceberg table's file has none."""
+    name = re.sub(r"\.(gz|bz2|zst|lz4|snappy|deflate)$", "", path.rstrip("/").lower())
+    return "" if name.endswith(".metadata.json") else name.rpartition(".")[2]
+
+
+class Inputs:
+    """Opens the paths of one command. As a context, it adds the remedy to a failure to read."""
+
+    def __init__(self, run: Run, format: str | None, options: Sequence[str]) -> None:
+        self._run, self._format = run, format
+        if bad := [option for option in options if not re.match("[^=]+=", option)]:
+            raise click.UsageError(f"--option takes KEY=VALUE, not {bad[0]!r}.")
+        pairs = (option.split("=", 1) for option in options)
+        self._options = {key.strip().lower(): value for key, value in pairs}
+        self.paths: list[str] = []
+        self._formats: set[str] = set()
+        self._csv: list[Source] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: Any, traceback: object) -> None:
+        if isinstance(error, Exception) and self._formats and (advice := self._advice(error)):
+            raise SketchError(advice) from error
+
+    def _advice(self, error: Exception) -> str | None:
+        from sparksketch.spark.errors import SPARK_ERRORS, explain
+
+        text = explain(error) if isinstance(error, SPARK_ERRORS) else str(error)
+        if self._csv and (isinstance(error, UnknownColumn) or "UNRESOLVED_COLUMN" in text):
+            names = ", ".join(map(repr, self._csv[-1].outline.columns[:5]))
+            return (
+                f"{text.rstrip('.')} The CSV's first line was read as the columns {names}. If that "
+                "is wrong, give --option sep=…, encoding=… or header=false"
+            )
+        if "is not a Parquet file" in text and "parquet" in self._formats:
+            return f"{text.partition('. Expected')[0]}. For another format, give --format"
+        causes = f"{error} {error.__cause__}"
+        if re.search("MALFORMED_(RECORD|CSV)|Malformed (records|CSV)|_corrupt_record", causes):
+            advice = [_MALFORMED[format] for format in sorted(self._formats & _MALFORMED.keys())]
+            return ". ".join([text.rstrip("."), *advice])
+        return None
+
+    def format_of(self, paths: Sequence[str], *, as_items: bool = False) -> str:
+        """A table counts as Parquet. --format is not for items, whose extension decides."""
+        formats = {_BY_EXTENSION.get(extension(path), "parquet") for path in paths}
+        if self._format and not as_items:
+            formats = {self._format}
+        if len(formats) > 1:
+            raise SketchError(f"the paths mix {' and '.join(sorted(formats))}; give one format")
+        self._formats |= formats
+        return formats.pop()
+
+    def refuse_unused_options(self) -> None:
+        """Call it once the formats of all paths are known."""
+        if self._options and self._formats <= {"parquet"}:
+            raise click.UsageError("--option is for CSV, JSON and ORC files.")
+
+    def open(self, paths: Sequence[str], *, as_items: bool = False) -> Source:
+        """The files at these paths."""
+        format, spark = self.format_of(paths, as_items=as_items), self._run.spark
+        from sparksketch.sources.opening import open_source
+        from sparksketch.sources.other_formats import open_format
+
+        self.paths += paths
+        if format == "parquet":
+            return open_source(list(paths))
+        has_tabs = set(map(extension, paths)) == {"tsv"} and "delimiter" not in self._options
+        options = {"sep": "\t", **self._options} if has_tabs else self._options
+        source = open_format(spark, paths, format, options)
+        if format == "csv":
+            self._csv.append(source)
+        return source
+
+    def _is_text(self, source: object) -> bool:
+        return any(source is csv for csv in self._csv)
+
+    def check_header(self, items: Source, columns: Sequence[str]) -> None:
+        """Refuse a CSV of items whose first line may be an item, which would be left out."""
+        names = items.outline.columns
+        is_named = set(map(str.lower, columns)) <= set(map(str.lower, names))
+        if self._is_text(items) and not is_named and "header" not in self._options:
+            raise SketchError(
+                f"the first line of --items must name the column(s) {', '.join(columns)}, and it "
+                f"has {', '.join(names)}. Add such a line, or give --option header=false (or true)"
+            )
+
+    def with_numbers(self, source: Source, options: dict[str, Any]) -> Source:
+        """CSV is text, but `weight` and `where` need numbers. This applies `where` itself."""
+        if not self._is_text(source):
+            return source
+        from sparksketch.sources import other_formats
+
+        rows, where = source.frame, options["where"]
+        options["where"] = None
+        rows = other_formats.where_on_numbers(rows, where) if where else rows
+        if weight := options.get("weight"):
+            rows = other_formats.with_weight(rows, weight)
+        self._csv.append(source := type(source)(rows))
+        return source
+
+    def all_numbers(self, source: Any, query: str | None = None) -> Any:
+        """With a CSV's columns of numbers as numbers: all, or those that the query mentions."""
+        if not self._is_text(source):
+            return source
+        from sparksketch.sources.other_formats import with_numbers
+
+        return type(source)(with_numbers(source.frame, query))

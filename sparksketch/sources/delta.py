@@ -1,0 +1,267 @@
+"""A Delta table's latest version, through the `deltalake` library.
+
+The rules are those of the Delta protocol (PROTOCOL.md in github.com/delta-io/delta).
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError, DeltaProtocolError
+from pyarrow import types
+from pyspark.sql import SparkSession
+from pyspark.sql import types as T
+
+from sparksketch.arrow.buffers import columns_of
+from sparksketch.errors import SketchError
+from sparksketch.expressions.record import Range
+from sparksketch.parquet.conform import FIRST_MODERN_DAY, FIRST_MODERN_INSTANT
+from sparksketch.parquet.deletions import Deletion, InlineVector, StoredVector
+from sparksketch.parquet.mapping import BY_NAME, ELEMENT, TableColumn
+from sparksketch.parquet.scan import File
+from sparksketch.sketches.lookup.reader import read_column
+from sparksketch.sources import delta_log
+from sparksketch.sources.snapshot import Commit, Snapshot, Unsupported
+from sparksketch.spark.hadoop_settings import filesystems_for, settings_for
+from sparksketch.spark.lookups import session_zone
+from sparksketch.spark.types import arrow_type, has_arrow_form, nullable
+from sparksketch.storage import LOCAL, object_store_options, split_uri
+
+_READER_FEATURES = {
+    *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),
+    *("typeWidening", "typeWidening-preview"),
+    *("variantType", "variantType-preview", "variantShredding", "variantShredding-preview"),
+}
+_CATALOG_COMMITS = "catalogManaged|catalogOwned|coordinatedCommits|managedCommit"
+_PHYSICAL_NAME, _ID = "delta.columnMapping.physicalName", "delta.columnMapping.id"
+_KEPT_METADATA = ("comment", "__CHAR_VARCHAR_TYPE_STRING")  # Spark pads comparisons with a char
+_MINUTE = 60_000_000
+_Z85_TO_BASE85 = str.maketrans(
+    "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
+    "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
+)
+
+
+def read_snapshot(spark: SparkSession, root: str) -> Snapshot:
+    """The table in this folder. Unsupported or Unscannable if only Spark's connector reads it."""
+    history = DeltaHistory(spark, root)
+    columns = history.columns
+    return Snapshot(
+        kind="a Delta table",
+        schema=columns.schema,
+        files=history.files_at(history.version),
+        mapping=columns.mapping,
+        unreadable=columns.unreadable,
+        history=history,
+    )
+
+
+def also_writes_iceberg(spark: SparkSession, root: str) -> bool:
+    """Whether any Iceberg metadata in the folder is Delta's own copy of its log (UniForm)."""
+    with _library_errors(root):
+        settings = _load(spark, root).metadata().configuration
+    return "iceberg" in settings.get("delta.universalFormat.enabledFormats", "")
+
+
+@contextmanager
+def _library_errors(root: str) -> Iterator[None]:
+    try:
+        yield
+    except (DeltaError, OSError) as error:
+        text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split())
+        if isinstance(error, DeltaProtocolError) or re.search(
+            "nsupported|not supported|Feature '", text
+        ):
+            raise Unsupported(text) from None
+        raise SketchError(f"cannot read the log of the Delta table {root}: {text}") from None
+
+
+def _load(spark: SparkSession, root: str, version: int | None = None) -> DeltaTable:
+    place = split_uri(root)
+    if re.search("%[0-9A-Fa-f]{2}", place.path):  # it would read another folder's commits
+        raise Unsupported("the deltalake library takes the % in its path for an escape")
+    filesystems_for(spark, [f"{root}/_delta_log"])  # the library would try for minutes
+    if place.root == LOCAL:
+        return DeltaTable(Path(place.path).as_uri(), version)
+    options = object_store_options(place.root, settings_for(spark, place.root))
+    return DeltaTable(f"s3://{quote(place.path)}", version, options)
+
+
+class DeltaHistory:
+    """A table's log, up to the version that was the latest when it was opened."""
+
+    def __init__(self, spark: SparkSession, root: str) -> None:
+        self._spark, self.root = spark, root
+        with _library_errors(root):
+            self._table = table = _load(spark, root)
+            self.version, metadata, protocol = table.version(), table.metadata(), table.protocol()
+            fields = json.loads(table.schema().to_json())["fields"]
+        self.id = str(metadata.id)
+        unknown = set(protocol.reader_features or ()) - _READER_FEATURES
+        unknown |= {f for f in protocol.writer_features or () if re.match(_CATALOG_COMMITS, f)}
+        if unknown or protocol.min_reader_version > 3:
+            feature = min(unknown, default=f"reader version {protocol.min_reader_version}")
+            raise Unsupported(f"it uses the feature {feature}")
+        mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
+        self.columns = _Columns(fields, mode if protocol.min_reader_version > 1 else "none")
+
+    def commits_since(self, version: int) -> list[Commit] | None:
+        """As in `History`."""
+        if not 0 <= version <= self.version:
+            return None
+        return delta_log.commits(self._log, version, self.version)
+
+    @property
+    def _log(self) -> delta_log.LogFolder:
+        root, path = split_uri(folder := f"{self.root}/_delta_log")
+        return delta_log.LogFolder(filesystems_for(self._spark, [folder])[root], path)
+
+    def files_at(self, version: int) -> Sequence[File]:
+        """As in `History`."""
+        with _library_errors(self.root):
+            is_open = version == self.version
+            table = self._table if is_open else _load(self._spark, self.root, version)
+            actions = columns_of(pa.table(table.get_add_actions(flatten=False)))
+        paths, sizes = actions["path"].to_pylist(), actions["size_bytes"].to_pylist()
+        if not paths:
+            return []
+        partitions = self._partition_values(actions, table.metadata().partition_columns, version)
+        vectors = actions.get("deletion_vector", pa.nulls(len(paths))).to_pylist()
+        ranges = cache(partial(self.columns.ranges, actions))
+        return [
+            File(
+                uri=self._resolved(path),
+                size=sizes[row],
+                modified=0,
+                constants={name: values[row] for name, values in partitions.items()},
+                deletions=(self._deletion(vectors[row]),) if vectors[row] else (),
+                statistics=partial(_range_at, ranges, row),
+            )
+            for row, path in enumerate(paths)
+        ]
+
+    def _resolved(self, path: str) -> str:
+        """The log's paths are escaped, and relative to the table unless they are a clone's."""
+        if re.match(r"[a-z][\w+.-]*:/", path):
+            root, inside = split_uri(unquote(path))
+            return LOCAL + inside if root == LOCAL else unquote(path)
+        return (split_uri(self.root).root if path[0] == "/" else f"{self.root}/") + unquote(path)
+
+    def _deletion(self, vector: Mapping[str, Any]) -> Deletion:
+        text, rows = vector["pathOrInlineDv"], vector["cardinality"]
+        if vector["storageType"] == "i":
+            return InlineVector(_from_z85(text)[: vector["sizeInBytes"]], rows)
+        if vector["storageType"] == "u":  # an optional folder, and then a UUID
+            name = f"deletion_vector_{uuid.UUID(bytes=_from_z85(text[-20:]))}.bin"
+            uri = "/".join(filter(None, [self.root, text[:-20], name]))
+        else:
+            uri = self._resolved(text)
+        return StoredVector(uri, vector["offset"] or 1, rows)
+
+    def _partition_values(
+        self, actions: Mapping[str, pa.Array], names: Sequence[str], version: int
+    ) -> dict[str, pa.Array]:
+        found = {}
+        for name in (name for name in names if name not in self.columns.unreadable):
+            if name not in self.columns.schema.names:
+                raise SketchError(f"the table no longer has the partition column '{name}'")
+            kind = arrow_type(self.columns.schema[name].dataType)
+            zone = session_zone(self._spark)
+            if types.is_timestamp(kind) and kind.tz and zone not in ("UTC", "Etc/UTC"):
+                # The log may give no zone. The library then assumes UTC, and Spark the session's.
+                paths, key = actions["path"].to_pylist(), self.columns.stored_name(name)
+                texts = delta_log.partition_texts(self._log, version, paths, key)
+                found[name] = read_column(pa.array(texts, pa.string()), kind, name, zone)
+            else:
+                found[name] = actions["partition"].field(name).cast(kind)
+        return found
+
+
+def _from_z85(text: str) -> bytes:
+    return base64.b85decode(text.translate(_Z85_TO_BASE85))
+
+
+def _range_at(ranges: Any, row: int, name: str) -> Range | None:
+    found = ranges(name)
+    return found[row] if found else None
+
+
+class _Columns:
+    """A table's schema, which the log gives in Spark's own JSON."""
+
+    def __init__(self, fields: list[dict[str, Any]], mode: str) -> None:
+        self._mode = mode
+        self.schema = T.StructType()
+        self.unreadable: dict[str, str] = {}
+        for field in fields:
+            name, text = field["name"], json.dumps(field)
+            if feature := re.search('(?<=: ")variant(?=")|(?<="__)COLLATIONS|(?<=: ")udt', text):
+                self.unreadable[name] = f"it has a {feature[0].lower().rstrip('s')} type"
+                self.schema.add(name, T.StringType())
+            else:
+                kept = {key: v for key, v in field["metadata"].items() if key in _KEPT_METADATA}
+                self.schema.add(name, nullable(T.StructField.fromJson(field).dataType), True, kept)
+        self._physical = {f["name"]: f["metadata"].get(_PHYSICAL_NAME, f["name"]) for f in fields}
+        whole = {"type": "struct", "fields": fields}
+        self.mapping = BY_NAME if mode == "none" else TableColumn(members=self._members(whole))
+
+    def _members(self, kind: Any) -> dict[str, TableColumn]:
+        def part(key: str) -> TableColumn:
+            return TableColumn(members=self._members(kind[key]))
+
+        match kind:
+            case {"type": "array"}:
+                return {ELEMENT: part("elementType")}
+            case {"type": "map"}:
+                entry = {"key": part("keyType"), "value": part("valueType")}
+                return {ELEMENT: TableColumn(members=entry)}
+            case {"type": "struct", "fields": fields}:
+                by_id = self._mode == "id"
+                return {
+                    field["name"]: TableColumn(
+                        id=field["metadata"][_ID] if by_id else None,
+                        names=() if by_id else (field["metadata"][_PHYSICAL_NAME],),
+                        members=self._members(field["type"]),
+                    )
+                    for field in fields
+                }
+        return {}
+
+    def stored_name(self, name: str) -> str:
+        """The column's name in statistics and partition values."""
+        return name if self._mode == "none" else self._physical[name]
+
+    def ranges(self, actions: Mapping[str, pa.Array], name: str) -> list[Range | None] | None:
+        """Each file's bounds on a column, if the log has any."""
+        if name not in self._physical or not has_arrow_form(self.schema[name].dataType):
+            return None
+        kind, key, ends = arrow_type(self.schema[name].dataType), self.stored_name(name), []
+        for bounds in (actions.get("min"), actions.get("max")):
+            if bounds is None or not types.is_struct(bounds.type):
+                return None
+            if (place := bounds.type.get_field_index(key)) < 0:
+                return None
+            ends.append(map(Range.of, bounds.flatten()[place].cast(kind)))
+        pairs = zip(*ends, strict=True)
+        return [low and high and _safe(kind, low.least, high.greatest) for low, high in pairs]
+
+
+def _safe(kind: pa.DataType, least: Any, greatest: Any) -> Range | None:
+    """Writers cut text short, and print times to the millisecond with an offset in minutes."""
+    if types.is_string(kind):  # some mark the cut with a character that is not the highest
+        prefix = greatest.decode().rstrip("\x7f\ufffd\U0010ffff")
+        return Range(least, prefix.encode() + b"\xff")
+    if types.is_timestamp(kind):
+        return Range(least - _MINUTE, greatest + _MINUTE) if least > FIRST_MODERN_INSTANT else None
+    return None if types.is_date(kind) and least < FIRST_MODERN_DAY else Range(least, greatest)

@@ -1,0 +1,219 @@
+"""An Iceberg table's current snapshot, from its manifests, through the `pyiceberg` library."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from pyiceberg.avro.file import AvroFile
+from pyiceberg.manifest import (
+    DATA_FILE_TYPE,
+    MANIFEST_ENTRY_SCHEMAS,
+    DataFile,
+    DataFileContent,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    read_manifest_list,
+)
+from pyspark.sql import SparkSession
+
+from sparksketch.errors import SketchError
+from sparksketch.parquet.deletions import Deletion, PositionDeletes, StoredVector
+from sparksketch.parquet.scan import File
+from sparksketch.sources.iceberg_metadata import TableFiles
+from sparksketch.sources.iceberg_schema import NAME_MAPPING, IcebergColumns, Json
+from sparksketch.sources.snapshot import Commit, Effect, Snapshot, Unsupported
+
+_NEWEST_FORMAT = 3
+_PATH_FIELD = 2147483546  # the id of `file_path` in position deletes
+_PLACES = {field.name: i for i, field in enumerate(DATA_FILE_TYPE[_NEWEST_FORMAT].fields)}
+_EMPTY = -1  # the version of a table that has no snapshot
+# Iceberg's dates are always in the Gregorian calendar.
+_READER_OPTIONS = {"datetimeRebaseMode": "CORRECTED", "int96RebaseMode": "CORRECTED"}
+
+
+def read_snapshot(spark: SparkSession, path: str) -> Snapshot:
+    """The table of this folder or metadata file, or Unsupported, or Unscannable."""
+    history = IcebergHistory(TableFiles(spark, path))
+    columns = history.columns
+    return Snapshot(
+        kind="an Iceberg table",
+        schema=columns.schema,
+        files=history.files_at(history.version),
+        mapping=columns.mapping,
+        unreadable=columns.unreadable,
+        options=_READER_OPTIONS,
+        history=history,
+    )
+
+
+class _Entry(NamedTuple):
+    """A data file or a delete file."""
+
+    file: Any  # pyiceberg's DataFile
+    sequence: int
+    spec: int
+
+    @property
+    def partition(self) -> tuple[int, str]:
+        return self.spec, repr(self.file.partition)
+
+    def field(self, name: str) -> Any:
+        """One of format version 3, for which pyiceberg has no property."""
+        return self.file[_PLACES[name]]
+
+    @property
+    def paths(self) -> tuple[bytes, bytes]:
+        """Bounds on the data files that a delete file names."""
+        if only := self.field("referenced_data_file"):
+            return only.encode(), only.encode()
+        lower, upper = self.file.lower_bounds or {}, self.file.upper_bounds or {}
+        return lower.get(_PATH_FIELD, b""), upper.get(_PATH_FIELD, b"\xff")
+
+
+class IcebergHistory:
+    """The snapshots in one metadata file. A version is a snapshot's id."""
+
+    def __init__(self, files: TableFiles) -> None:
+        self._files, self._metadata, self.root = files, files.metadata, files.root
+        metadata = files.metadata
+        if metadata["format-version"] > _NEWEST_FORMAT:
+            raise Unsupported(f"it has format version {metadata['format-version']}")
+        if metadata.get("encryption-keys"):
+            raise Unsupported("it is encrypted")
+        self.id = str(metadata.get("table-uuid"))
+        current = metadata.get("current-snapshot-id")
+        self.version: int = _EMPTY if current is None else current
+        self._snapshots = {s["snapshot-id"]: s for s in metadata.get("snapshots", [])}
+        schemas = {schema["schema-id"]: schema for schema in metadata.get("schemas", [])}
+        schema = schemas.get(metadata.get("current-schema-id")) or metadata["schema"]
+        self.columns = IcebergColumns(schema, metadata.get("properties", {}).get(NAME_MAPPING))
+        self._specs = {0: {"fields": metadata.get("partition-spec", [])}}  # of format version 1
+        self._specs |= {spec["spec-id"]: spec for spec in metadata.get("partition-specs", [])}
+
+    def files_at(self, version: int) -> Sequence[File]:
+        """As in `History`."""
+        data, by_path, by_partition = [], dict[bytes, list[_Entry]](), dict[Any, list[_Entry]]()
+        for entry in self._entries(version):
+            if entry.file.content == DataFileContent.DATA:
+                data.append(entry)
+            elif entry.paths[0] == entry.paths[1]:
+                by_path.setdefault(entry.paths[0], []).append(entry)
+            else:
+                by_partition.setdefault(entry.partition, []).append(entry)
+        files = []
+        for entry in data:
+            file, path = entry.file, entry.file.file_path.encode()
+            shared = by_partition.get(entry.partition, []) if by_partition else []
+            deletes = [d for d in shared if d.paths[0] <= path <= d.paths[1]] + by_path.get(
+                path, []
+            )
+            deletes = [delete for delete in deletes if delete.sequence >= entry.sequence]
+            spec = self._specs[entry.spec]
+            values = [file.partition[i] for i in range(len(spec["fields"]))]
+            bounds = file.lower_bounds or {}, file.upper_bounds or {}
+            files.append(
+                File(
+                    uri=self._files.resolved(file.file_path),
+                    size=file.file_size_in_bytes,
+                    modified=0,
+                    constants=self.columns.constants(spec, values),
+                    deletions=self._deletions(deletes, file.file_path),
+                    statistics=partial(self.columns.range_of, *bounds),
+                )
+            )
+        return files
+
+    def _deletions(self, deletes: Sequence[_Entry], data_file: str) -> tuple[Deletion, ...]:
+        found: list[Deletion] = []
+        for delete in sorted(deletes, key=lambda entry: entry.file.file_path):
+            uri, rows = self._files.resolved(delete.file.file_path), delete.file.record_count
+            if delete.file.file_format.upper() == "PUFFIN":  # it has all the earlier deletes too
+                return (StoredVector(uri, delete.field("content_offset"), rows),)
+            found.append(PositionDeletes(uri, data_file, rows))
+        return tuple(found)
+
+    def _entries(self, version: int) -> Iterator[_Entry]:
+        if version == _EMPTY:
+            return
+        if version not in self._snapshots:
+            raise SketchError(f"the Iceberg table {self.root} has no snapshot {version}")
+        if "manifest-list" not in (snapshot := self._snapshots[version]):
+            raise Unsupported("its snapshot has no manifest list")
+        try:
+            for manifest in read_manifest_list(self._files.new_input(snapshot["manifest-list"])):
+                yield from self._entries_of(manifest)
+        except SketchError:
+            raise
+        except (ValueError, EOFError, OSError, zlib.error) as error:
+            raise SketchError(f"a manifest of the table {self.root} is damaged: {error}") from None
+
+    def _entries_of(self, manifest: ManifestFile) -> Iterator[_Entry]:
+        """pyiceberg's own reading leaves out the fields that locate a deletion vector."""
+        file = self._files.new_input(manifest.manifest_path)
+        schema = MANIFEST_ENTRY_SCHEMAS[_NEWEST_FORMAT]
+        with AvroFile[Any](file, schema, {-1: ManifestEntry, 2: DataFile}) as entries:
+            for entry in entries:
+                if entry.status != ManifestEntryStatus.DELETED:
+                    own = entry.sequence_number
+                    sequence = (manifest.sequence_number or 0) if own is None else own
+                    yield _checked(_Entry(entry.data_file, sequence, manifest.partition_spec_id))
+
+    def commits_since(self, version: int) -> list[Commit] | None:
+        """As in `History`. Rolling back to an earlier snapshot is one that corrects."""
+        line, abandoned = self._ancestry(self.version), self._ancestry(version)
+        fork = next((number for number in abandoned if number in line), None)
+        if fork is None:
+            return None
+        commits = [Commit(version, fork, Effect.CORRECTS)] if fork != version else []
+        together: list[Json] = []
+        later = [self._snapshots[number] for number in reversed(line[: line.index(fork)])]
+        for snapshot, following in zip_longest(later, later[1:]):
+            together.append(snapshot)
+            if following is None or self._was_visible(snapshot, following):
+                commits.append(Commit(fork, snapshot["snapshot-id"], _effect(together)))
+                fork, together = snapshot["snapshot-id"], []
+        return commits
+
+    def _ancestry(self, version: int) -> list[int]:
+        """Newest first. The last may have expired."""
+        line = [version]
+        while (parent := self._snapshots.get(line[-1], {}).get("parent-snapshot-id")) is not None:
+            line.append(parent)
+        return line
+
+    def _was_visible(self, snapshot: Json, following: Json) -> bool:
+        """A transaction, such as an overwrite, may add several snapshots in one metadata file."""
+        written = [entry["timestamp-ms"] for entry in self._metadata.get("metadata-log", [])]
+        start, end = snapshot["timestamp-ms"], following["timestamp-ms"]
+        return start < min(written, default=end) or any(start <= time < end for time in written)
+
+
+def _checked(entry: _Entry) -> _Entry:
+    file = entry.file
+    if file.content == DataFileContent.EQUALITY_DELETES:
+        raise Unsupported("it has equality deletes")
+    if file.file_format.upper() not in ("PARQUET", "PUFFIN"):
+        raise Unsupported(f"it has {file.file_format.upper()} files")
+    if file.key_metadata:
+        raise Unsupported("it is encrypted")
+    return entry
+
+
+def _effect(snapshots: Sequence[Json]) -> Effect:
+    """Iceberg does not tell an update from an overwrite. But an update keeps the number of rows."""
+    summaries: list[Mapping[str, str]] = [snapshot.get("summary", {}) for snapshot in snapshots]
+    changes = [s for s in summaries if s.get("operation") != "replace"]
+    if all(summary.get("operation") == "append" for summary in changes):
+        return Effect.NONE
+    counts: Counter[str] = Counter()
+    for summary in changes:
+        counts.update({key: int(text) for key, text in summary.items() if text.isdecimal()})
+    added = counts["added-records"] + counts["removed-position-deletes"]
+    removed = counts["deleted-records"] + counts["added-position-deletes"]
+    return Effect.EITHER if 0 < added == removed else Effect.REMOVES

@@ -1,0 +1,84 @@
+"""A list of files that Spark cannot read as one folder: a table's version, or an untidy folder."""
+
+from __future__ import annotations
+
+import enum
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+from weakref import WeakValueDictionary
+
+from pyspark.sql.types import StructType
+
+from sparksketch.errors import SketchError
+from sparksketch.parquet.mapping import BY_NAME, TableColumn
+from sparksketch.parquet.scan import File
+
+CANNOT_BE_READ = "cannot be read:"  # in the message for each column that cannot
+
+# Those that a plan may refer to, by their keys.
+OPEN: WeakValueDictionary[str, Snapshot] = WeakValueDictionary()
+
+
+class Unsupported(SketchError):
+    """A table has a feature that only Spark's connector reads. The message names it."""
+
+
+class Effect(enum.Enum):
+    """What a commit can have meant for a day that had rows before it, and none after."""
+
+    NONE = "it only appends or compacts, so there is no such day"
+    CORRECTS = "it updates rows or undoes commits"
+    REMOVES = "it deletes or overwrites rows"
+    EITHER = "it may do both"
+
+
+class Commit(NamedTuple):
+    """One atomic change to a table."""
+
+    before: int  # a version
+    after: int
+    effect: Effect
+
+
+class History(Protocol):
+    """A table's log, up to the version that is being read."""
+
+    root: str  # the URI of the table's folder
+    id: str  # differs if the table is dropped and made again
+    version: int
+
+    def commits_since(self, version: int) -> list[Commit] | None:
+        """From that version to this one, oldest first; None if the log no longer has them."""
+
+    def files_at(self, version: int) -> Sequence[File]:
+        """The table's files then, or a SketchError."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """Files with their partition values and deleted rows, and the columns that they make up."""
+
+    kind: str  # for the log, as in "a Delta table"
+    schema: StructType
+    files: Sequence[File]
+    mapping: TableColumn = BY_NAME
+    unreadable: Mapping[str, str] = field(default_factory=dict)  # why; the schema has a string
+    options: Mapping[str, str] = field(default_factory=dict)  # for Spark's Parquet reader
+    history: History | None = None
+    key: str = field(init=False, default_factory=lambda: f"sparksketch_{uuid.uuid4().hex}")
+
+    def __post_init__(self) -> None:
+        OPEN[self.key] = self
+
+
+def unreadable_message(name: str, reason: str) -> str:
+    """The error for a question that uses such a column."""
+    return f"column '{name}' {CANNOT_BE_READ} {reason}"
+
+
+def files_and_deletions(files: Sequence[File]) -> list[str]:
+    """The URIs of all that reading these files opens."""
+    deletions = [getattr(deletion, "uri", None) for file in files for deletion in file.deletions]
+    return [*filter(None, deletions), *(file.uri for file in files)]
