@@ -14,7 +14,7 @@ from sparksketch.sources.snapshot import CANNOT_BE_READ
 from sparksketch.sources.source import Source, SourceLike
 from sparksketch.sources.tables import open_table
 from sparksketch.spark.errors import SPARK_ERRORS, explain, has_class, question
-from sparksketch.spark.session import get_session, supported
+from sparksketch.spark.session import get_session, refuse_old_connect
 from sparksketch.storage import LOCAL, expand_home, split_uri
 
 P = ParamSpec("P")
@@ -31,7 +31,7 @@ def open_source(source: SourceLike | Source) -> Source:
         return source
     if hasattr(source, "sparkSession"):  # Spark 3.5 has no one base class for its DataFrames
         frame: Any = source
-        supported(frame.sparkSession)
+        refuse_old_connect()
         if frame.isStreaming:
             raise SketchError(
                 "the source is a stream. In foreachBatch each batch is answered alone; for a "

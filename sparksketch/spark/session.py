@@ -12,6 +12,7 @@ from typing import Any
 import pyspark
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
+from pyspark.sql.utils import is_remote
 
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.spark.errors import SPARK_ERRORS, has_class
@@ -19,8 +20,9 @@ from sparksketch.spark.errors import SPARK_ERRORS, has_class
 
 def get_session(settings: Mapping[str, str] | None = None) -> SparkSession:
     """The active session, or a new one with these settings."""
+    refuse_old_connect()
     with suppress(PySparkException):
-        return supported(SparkSession.active())
+        return SparkSession.active()
     if not {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"} & os.environ.keys():  # we start the JVM
         home = os.environ.get("JAVA_HOME")
         if not shutil.which("java", path=os.path.join(home, "bin") if home else None):
@@ -33,16 +35,15 @@ def get_session(settings: Mapping[str, str] | None = None) -> SparkSession:
     for key, value in (settings or {}).items():
         builder = builder.config(key, value)
     try:
-        return supported(builder.getOrCreate())
+        return builder.getOrCreate()
     except PySparkException as error:
         raise SketchError(f"Spark did not start; it needs Java 17 or later. {error}") from error
 
 
-def supported(spark: SparkSession) -> SparkSession:
-    """The session, unless it is Spark Connect 3.5, which cannot keep or exchange our results."""
-    if not is_classic(spark) and pyspark.__version__.startswith("3."):
+def refuse_old_connect() -> None:
+    """Spark Connect 3.5 can neither checkpoint a result nor exchange it as Arrow."""
+    if pyspark.__version__.startswith("3.") and (is_remote() or "SPARK_REMOTE" in os.environ):
         raise SketchError("on Spark Connect, sparksketch needs PySpark 4; use classic Spark 3.5")
-    return spark
 
 
 def is_classic(spark: SparkSession) -> bool:

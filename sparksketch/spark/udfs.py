@@ -18,6 +18,7 @@ from pyspark.sql import functions as F
 from sparksketch.arrow.buffers import whole
 from sparksketch.errors import SketchError
 from sparksketch.spark.collation import REFUSAL
+from sparksketch.spark.session import refuse_old_connect
 from sparksketch.spark.shipping import ship
 from sparksketch.spark.types import spark_type
 
@@ -34,6 +35,7 @@ _NUMBERS = {
 
 def make_udf(work: Callable[..., Any], returns: pa.DataType, described: bool = False) -> Any:
     """A UDF of `work(*arrays)`: an aggregate if it returns binary, and else row by row."""
+    refuse_old_connect()
     aggregate = returns == pa.binary()
     if HAS_ARROW_UDF:
         task = ship(lambda columns: [work(*map(whole, columns))])

@@ -209,7 +209,7 @@ def test_a_private_api_that_has_changed_costs_only_speed(spark, events, route, m
 
 def test_spark_connect_3_is_refused_at_once(spark, events, monkeypatch):
     monkeypatch.setattr("pyspark.__version__", "3.5.9")
-    monkeypatch.setattr("sparksketch.spark.session.is_classic", lambda _: False)
+    monkeypatch.setattr("sparksketch.spark.session.is_remote", lambda: True)
     for source in (events, spark.range(1)):
         with pytest.raises(ss.SketchError, match="on Spark Connect, sparksketch needs PySpark 4"):
             ss.count_distinct(source, "id")
