@@ -13,6 +13,10 @@ class UnknownColumn(SketchError):
     """A source has no column of some name."""
 
 
+class OtherTypes(SketchError):
+    """Some files of a folder do not have the types that Spark took from one of them."""
+
+
 class Unscannable(Exception):
     """The scan might not see what Spark's reader would; the DataFrame route must run instead."""
 

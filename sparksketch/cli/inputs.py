@@ -22,9 +22,10 @@ _BY_EXTENSION = {
 }
 _MALFORMED = {
     "csv": "Its lines must have as many fields as its header. For another separator, give "
-    "--option sep=';' or the like; to accept uneven lines, --option mode=PERMISSIVE",
-    "json": "It must be UTF-8, with one object on each line. For an array of objects, or an object "
-    "on several lines, give --option multiLine=true; for another encoding, add --option encoding=…",
+    "--option sep=';' or the like; for lines that end in different ways, --option multiLine=false; "
+    "to accept uneven lines, --option mode=PERMISSIVE",
+    "json": "It must be UTF-8, with one object on each line. Only if the whole file is one array "
+    "or one object, give --option multiLine=true; for another encoding, add --option encoding=…",
 }
 
 
@@ -63,6 +64,16 @@ class Inputs:
             return (
                 f"{text.rstrip('.')} The CSV's first line was read as the columns {names}. If that "
                 "is wrong, give --option sep=…, encoding=… or header=false"
+            )
+        if self._csv and "CAST_INVALID_INPUT" in text:
+            return (
+                f"{text.partition(' because')[0]}. A CSV's column is text unless it has only plain "
+                "numbers; name any mark for a missing one, as in --option nullValue=N/A"
+            )
+        if "CSV header does not conform" in text:
+            return (
+                "the CSV files' headers differ, or have a blank or repeated name. If their columns "
+                "are in the same order, give --option enforceSchema=true"
             )
         if "is not a Parquet file" in text and "parquet" in self._formats:
             return f"{text.partition('. Expected')[0]}. For another format, give --format"
@@ -124,7 +135,9 @@ class Inputs:
 
         rows, where = source.frame, options["where"]
         options["where"] = None
-        rows = other_formats.where_on_numbers(rows, where) if where else rows
+        if where:
+            as_given = "inferschema" in self._options
+            rows = rows.where(where) if as_given else other_formats.where_on_numbers(rows, where)
         if weight := options.get("weight"):
             rows = other_formats.with_weight(rows, weight)
         self._csv.append(source := type(source)(rows))
@@ -132,7 +145,7 @@ class Inputs:
 
     def all_numbers(self, source: Any, query: str | None = None) -> Any:
         """With a CSV's columns of numbers as numbers: all, or those that the query mentions."""
-        if not self._is_text(source):
+        if not self._is_text(source) or "inferschema" in self._options:
             return source
         from sparksketch.sources.other_formats import with_numbers
 

@@ -43,6 +43,7 @@ class Output:
             inside = f"{path}/".startswith(f"{fixed}/") and (
                 fixed == theirs or _may_match(path, theirs)
             )
+            inside |= f"{path}/".startswith(f"{theirs}/")  # a name may only look like a pattern
             if root == their_root and (inside or f"{fixed}/".startswith(f"{path.rstrip('/')}/")):
                 raise SketchError(f"--output {self.folder} overlaps the input {given}")
         local = path if root == LOCAL else None

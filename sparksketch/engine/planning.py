@@ -14,7 +14,8 @@ from sparksketch.engine.dataframe_route import DataFrameRoute
 from sparksketch.engine.route import Route
 from sparksketch.engine.scan_route import ScanRoute
 from sparksketch.engine.scans import PlannedScan
-from sparksketch.errors import SketchError, Unscannable
+from sparksketch.errors import OtherTypes, SketchError, Unscannable
+from sparksketch.parquet.conform import OTHER_TYPE
 from sparksketch.sources.source import Source
 from sparksketch.spark.columns import Term
 from sparksketch.spark.errors import SPARK_ERRORS
@@ -83,6 +84,8 @@ def on_best_route(
                 scan = planned.prepared(report)
             result = action(ScanRoute(source, terms, scan))
     except Unscannable as reason:
+        if OTHER_TYPE in str(reason) and source.reopen and source.reopen():
+            raise OtherTypes(str(reason)) from None  # Spark might cut its values short
         if _scan_only.get():
             raise
         _stop_a_rehearsal(f"DataFrame route: {reason}")

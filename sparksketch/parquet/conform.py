@@ -22,6 +22,7 @@ from sparksketch.parquet.mapping import BY_NAME, ELEMENT, TableColumn
 FIRST_MODERN_DAY = -141_427
 FIRST_MODERN_INSTANT = -2_208_988_800_000_000
 _FARTHEST_INSTANT = 2**58  # 9,000 years from 1970; far past it, INT96 wraps round
+OTHER_TYPE = "where Spark expects"  # in the cause that such a file gives against the scan
 _TEXT = ("string", "binary", "large_string", "large_binary", "string_view", "binary_view")
 
 
@@ -109,7 +110,7 @@ class Rules:
             return array
         elif self._casts(found, wanted):
             return array.cast(wanted)
-        raise Unscannable(f"a file holds {found} where Spark expects {wanted}")
+        raise Unscannable(f"a file holds {found} {OTHER_TYPE} {wanted}")
 
     def _casts(self, found: pa.DataType, wanted: pa.DataType) -> bool:
         if types.is_integer(found) and types.is_integer(wanted):
@@ -151,7 +152,7 @@ class Rules:
             starts = from_numpy(offsets).cast(pa.int32())
             elements = self.inside(ELEMENT)._plain(elements, wanted.value_type)
             return pa.ListArray.from_arrays(starts, elements, wanted, mask=nulls)
-        raise Unscannable(f"a file holds {found} where Spark expects {wanted}")
+        raise Unscannable(f"a file holds {found} {OTHER_TYPE} {wanted}")
 
 
 def _uuid_text(array: pa.Array) -> pa.Array:

@@ -44,10 +44,12 @@ def commits(log: LogFolder, since: int, until: int) -> list[Commit] | None:
 
 
 def _effect(actions: Sequence[dict[str, Any]]) -> Effect:
+    info: Any = next((action["commitInfo"] for action in actions if action.get("commitInfo")), {})
+    if info.get("operation") == "RESTORE":
+        return Effect.UNDOES
     if not any(action["remove"]["dataChange"] for action in actions if action.get("remove")):
         return Effect.NONE
-    info: Any = next((action["commitInfo"] for action in actions if action.get("commitInfo")), {})
-    if info.get("operation") in ("UPDATE", "RESTORE"):
+    if info.get("operation") == "UPDATE":
         return Effect.CORRECTS
     if info.get("operation") != "MERGE":
         return Effect.REMOVES

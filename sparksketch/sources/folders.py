@@ -8,8 +8,9 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -53,7 +54,7 @@ def open_folders(spark: SparkSession, paths: Sequence[str]) -> Source:
         _refuse_subfolders(spark, paths, files)
     if has_void and (merged := _merged(spark, paths, frame)):
         return merged  # other files may have values in such a column, which Spark would not see
-    return Source(frame, tuple(paths), reopen=partial(_merged, spark, paths, frame))
+    return Source(frame, tuple(paths), reopen=cache(partial(_merged, spark, paths, frame)))
 
 
 def _every_file(spark: SparkSession, paths: Sequence[str]) -> list[str]:
@@ -121,9 +122,16 @@ def _merged(
     columns = _Columns(spark)
     for layout, uris in sorted(layouts.items(), key=lambda pair: min(pair[1])):
         columns.add_layout(layout, min(uris), ignoring=_partitions_of(min(uris), listings))
-    for listing in listings:
-        for name, values in listing.partitions.items():
-            columns.add(T.StructField(name, spark_type(values.type)), listing.files[0].uri)
+    partitions = [
+        (T.StructField(name, spark_type(values.type)), listing.files[0].uri)
+        for listing in listings
+        for name, values in listing.partitions.items()
+    ]
+    texts = {field.name for field, _ in partitions if field.dataType == T.StringType()}
+    for field, uri in partitions:  # as within one root, a value that is text makes all text
+        columns.add(
+            T.StructField(field.name, T.StringType()) if field.name in texts else field, uri
+        )
     files = [columns.with_typed_partitions(file) for file in files]
     schema = T.StructType(list(columns.fields.values()))
     snapshot = Snapshot("Parquet files that differ", schema, files, unreadable=columns.unreadable)
@@ -188,6 +196,10 @@ class _Columns:
             return one
         if isinstance(one, T.NullType) or is_widening(one, other):
             return other
+        if isinstance(one, T.DecimalType) and isinstance(other, T.DecimalType):
+            scale = max(one.scale, other.scale)
+            digits = scale + max(kind.precision - kind.scale for kind in (one, other))
+            return T.DecimalType(digits, scale) if digits <= 38 else None
         if isinstance(one, T.ArrayType) and isinstance(other, T.ArrayType):
             element = self._common(one.elementType, other.elementType)
             return None if element is None else T.ArrayType(element)
@@ -202,10 +214,11 @@ class _Columns:
         return T.StructType(list(members.values()))
 
     def with_typed_partitions(self, file: File) -> File:
-        fields = [(self.fields[self._fold(name)], value) for name, value in file.constants.items()]
-        constants = {
-            field.name: pa.repeat(value, 1).cast(arrow_type(field.dataType))[0]
-            for field, value in fields
-            if field.name not in self.unreadable
-        }
+        constants = {}
+        for name, value in file.constants.items():
+            field = self.fields[self._fold(name)]
+            if field.dataType == T.StringType() and value.is_valid and value.type != pa.string():
+                value = pa.scalar(unquote(file.uri.rpartition(f"/{name}=")[2].partition("/")[0]))
+            if field.name not in self.unreadable:
+                constants[field.name] = pa.repeat(value, 1).cast(arrow_type(field.dataType))[0]
         return file._replace(constants=constants)

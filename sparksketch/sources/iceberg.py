@@ -165,12 +165,12 @@ class IcebergHistory:
                     yield _checked(_Entry(entry.data_file, sequence, manifest.partition_spec_id))
 
     def commits_since(self, version: int) -> list[Commit] | None:
-        """As in `History`. Rolling back to an earlier snapshot is one that corrects."""
+        """As in `History`. Rolling back to an earlier snapshot counts as one."""
         line, abandoned = self._ancestry(self.version), self._ancestry(version)
         fork = next((number for number in abandoned if number in line), None)
         if fork is None:
             return None
-        commits = [Commit(version, fork, Effect.CORRECTS)] if fork != version else []
+        commits = [Commit(version, fork, Effect.UNDOES)] if fork != version else []
         together: list[Json] = []
         later = [self._snapshots[number] for number in reversed(line[: line.index(fork)])]
         for snapshot, following in zip_longest(later, later[1:]):
@@ -206,7 +206,7 @@ def _checked(entry: _Entry) -> _Entry:
 
 
 def _effect(snapshots: Sequence[Json]) -> Effect:
-    """Iceberg does not tell an update from an overwrite. But an update keeps the number of rows."""
+    """Iceberg does not tell an update from an overwrite. But an update loses no rows."""
     summaries: list[Mapping[str, str]] = [snapshot.get("summary", {}) for snapshot in snapshots]
     changes = [s for s in summaries if s.get("operation") != "replace"]
     if all(summary.get("operation") == "append" for summary in changes):
@@ -216,4 +216,6 @@ def _effect(snapshots: Sequence[Json]) -> Effect:
         counts.update({key: int(text) for key, text in summary.items() if text.isdecimal()})
     added = counts["added-records"] + counts["removed-position-deletes"]
     removed = counts["deleted-records"] + counts["added-position-deletes"]
-    return Effect.EITHER if 0 < added == removed else Effect.REMOVES
+    is_all_new = summaries[-1].get("total-records") == str(added)  # as a rolling window is
+    may_update = 0 < removed == added or (0 < removed < added and not is_all_new)
+    return Effect.EITHER if may_update else Effect.REMOVES

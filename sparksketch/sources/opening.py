@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from sparksketch.errors import SketchError, UnknownColumn
+from sparksketch.errors import OtherTypes, SketchError, UnknownColumn
 from sparksketch.sources.folders import open_folders
 from sparksketch.sources.snapshot import CANNOT_BE_READ
 from sparksketch.sources.source import Source, SourceLike
@@ -22,6 +22,7 @@ R = TypeVar("R")
 _OTHER_COLUMNS_MAY_HELP = (
     *("UNRESOLVED_COLUMN", "FIELD_NOT_FOUND", "FAILED_READ_FILE", "DATATYPE_MISMATCH"),
     *("SchemaColumnConvertNotSupportedException", "ClassCastException", "PARQUET_TYPE_ILLEGAL"),
+    "UnsupportedOperationException",
 )
 
 
@@ -72,7 +73,7 @@ def _is_about_columns(error: Any) -> bool:
         return has_class(error, *_OTHER_COLUMNS_MAY_HELP) or CANNOT_BE_READ in explain(error)
     if isinstance(error.__cause__, SPARK_ERRORS):
         return _is_about_columns(error.__cause__)
-    return isinstance(error, UnknownColumn) or CANNOT_BE_READ in str(error)
+    return isinstance(error, UnknownColumn | OtherTypes) or CANNOT_BE_READ in str(error)
 
 
 def question_of_source(function: Callable[P, R]) -> Callable[P, R]:

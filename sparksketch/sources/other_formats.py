@@ -1,13 +1,14 @@
 """CSV, JSON and ORC by Spark's own readers, with defaults that lose nothing silently.
 
 Every column of a CSV is text, so that `007` and `7` differ. Where numbers are needed, a column is
-cast only if each of its values is a plain number and no two become the same.
+cast if each of its values is a plain number and no two become the same.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -27,7 +28,6 @@ _DEFAULTS = {
         "multiline": "true",  # a quoted value may hold a line break
         "escape": '"',  # and a doubled quote
         "mode": "FAILFAST",
-        "enforceschema": "false",  # so that a file with its columns in another order is refused
     },
     "json": {"mode": "FAILFAST"},
     "orc": {"mergeschema": "true"},
@@ -41,8 +41,14 @@ _OTHER_ENCODING = (
     "the CSV is not UTF-8. Give its encoding, as --option encoding=windows-1252 (Excel's plain "
     "CSV) or encoding=UTF-16; or encoding=UTF-8 to take it as it is"
 )
+_MIXED_LINE_ENDS = "the CSV's lines end in different ways; give --option multiLine=false"
+_UNCLOSED_QUOTE = (
+    "a value in the CSV's last column runs over several lines and ends with one, as after a quote "
+    "that is never closed. If it is meant to, give --option multiLine=true"
+)
 _INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
-_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?$"
+_LONG_INTEGER = r"^-?[1-9][0-9]{18,37}$"
+_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?$"
 _TEXT = "sparksketch_text"
 
 
@@ -52,9 +58,13 @@ def open_format(
     """The files at these paths. The options' keys are in lower case."""
     for key, value in _CSV_SETTINGS.items() if format == "csv" else ():
         spark.conf.set(key, value)
-    reader = spark.read.options(**{**_DEFAULTS[format], **options})
+
+    def load(**more: str) -> DataFrame:
+        reader = spark.read.options(**{**_DEFAULTS[format], **more, **options})
+        return reader.load(list(map(for_hadoop, paths)), format)
+
     try:
-        frame = reader.load(list(map(for_hadoop, paths)), format)
+        frame = load()
         is_empty = not frame.columns
     except SPARK_ERRORS as error:
         if not has_class(error, "UNABLE_TO_INFER_SCHEMA"):
@@ -62,7 +72,9 @@ def open_format(
         is_empty = True
     if is_empty:
         raise SketchError(f"there is no {format.upper()} data at {', '.join(paths)}")
-    refuse_table_formats(spark, input_files(frame))
+    refuse_table_formats(spark, files := input_files(frame))
+    if format == "csv" and len(files) > 1:  # Spark would take every file to have one's header
+        frame = load(enforceschema="false")
     return Source(_checked_csv(frame, options) if format == "csv" else frame)
 
 
@@ -78,6 +90,12 @@ def _checked_csv(frame: DataFrame, options: Mapping[str, str]) -> DataFrame:
             f"the CSV has the one column {first[:60]!r}, so its separator is not a comma; give "
             "it, as --option sep=';' or sep='\\t'"
         )
+    if "multiline" not in options and frame.schema[-1].dataType == T.StringType():
+        last = quoted(frame.columns[-1])
+        fault = F.when(last.endswith("\r"), _MIXED_LINE_ENDS)
+        fault = fault.when(last.rlike(r"(?s)\n.*\n\z"), _UNCLOSED_QUOTE)
+        failure = F.raise_error(F.concat(F.lit("SketchError: "), fault))
+        frame = frame.where(F.when(fault.isNull(), True).otherwise(failure))
     if has_encoding:
         return frame
 
@@ -92,29 +110,51 @@ def _text_columns(frame: DataFrame) -> list[str]:
     return [field.name for field in frame.schema if field.dataType == T.StringType()]
 
 
-def with_numbers(frame: DataFrame, mentioned_in: str | None = None) -> DataFrame:
-    """With text columns as longs or doubles where that loses nothing; or only those in some SQL."""
+def with_numbers(frame: DataFrame, query: str | None = None) -> DataFrame:
+    """With text columns as numbers where that loses nothing; or only those that some SQL names.
+
+    For SQL, numbers that would merge are an error, since either reading may be meant.
+    """
     names = _text_columns(frame)
-    if mentioned_in is not None:
-        names = [name for name in names if name.lower() in mentioned_in.lower()]
+    if query is not None:
+        names = [n for n in names if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", query, re.I)]
     kinds = _number_types(frame, names)
-    if fractional := [quoted(name) for name, kind in kinds.items() if kind == "double"]:
-        same = [F.count_distinct(c) == F.count_distinct(c.cast("double")) for c in fractional]
-        flags = iter(frame.agg(*same).collect()[0])
-        kinds = {name: kind for name, kind in kinds.items() if kind == "long" or next(flags)}
+    fractional = [name for name, kind in kinds.items() if kind == "double"]
+    merges = [
+        F.count_distinct(column) != F.count_distinct(column.cast("double"))
+        for column in map(quoted, fractional)
+    ]
+    for name in compress(fractional, frame.agg(*merges).collect()[0] if merges else []):
+        if query is not None:
+            raise SketchError(
+                f"column '{name}' spells one number in several ways, as in 1.1 and 1.10. Give "
+                "--option inferSchema=true to read numbers as numbers, or false to keep all text"
+            )
+        del kinds[name]
     return frame.withColumns({name: quoted(name).cast(kind) for name, kind in kinds.items()})
 
 
 def _number_types(frame: DataFrame, names: Sequence[str]) -> dict[str, str]:
-    """Of those that have only plain numbers."""
+    """Of those that have only plain numbers, which one type holds."""
 
-    def rank(name: str) -> Column:
+    def forms(name: str) -> Column:
         text = quoted(name)
-        kind = F.when(text.rlike(_INTEGER), 0).when(text.rlike(_NUMBER), 1)
-        return F.max(kind.when(text.isNotNull(), 2))
+        form = F.when(text.rlike(_INTEGER), F.when(F.length(text) > 15, "long").otherwise("short"))
+        form = form.when(text.rlike(_LONG_INTEGER), "huge").when(text.rlike(_NUMBER), "fraction")
+        return F.collect_set(form.when(text.isNotNull(), "text"))
 
-    ranks = frame.agg(*map(rank, names)).collect()[0] if names else []
-    return {n: ("long", "double")[r] for n, r in zip(names, ranks, strict=True) if r in (0, 1)}
+    holds = {
+        "long": {"short", "long"},
+        "decimal(38, 0)": {"short", "long", "huge"},
+        "double": {"short", "fraction"},
+    }
+    found = (
+        dict(zip(names, frame.agg(*map(forms, names)).collect()[0], strict=True)) if names else {}
+    )
+    fitting = {
+        name: [k for k in holds if set(seen) <= holds[k]] for name, seen in found.items() if seen
+    }
+    return {name: kinds[0] for name, kinds in fitting.items() if kinds}
 
 
 def where_on_numbers(frame: DataFrame, predicate: str) -> DataFrame:

@@ -29,7 +29,8 @@ class Effect(enum.Enum):
     """What a commit can have meant for a day that had rows before it, and none after."""
 
     NONE = "it only appends or compacts, so there is no such day"
-    CORRECTS = "it updates rows or undoes commits"
+    CORRECTS = "it updates rows"
+    UNDOES = "it goes back to an earlier version, which corrects too"
     REMOVES = "it deletes or overwrites rows"
     EITHER = "it may do both"
 

@@ -90,7 +90,7 @@ class Load:
 
     def _table(self, passes: Passes) -> TableLog | None:
         history = self.source.snapshot and self.source.snapshot.history
-        return TableLog(history, passes.days_in) if history else None
+        return TableLog(history, passes.days_in, self.where is not None) if history else None
 
     def _with_where(self, settings: Settings, ledger: Ledger) -> Settings:
         if self.batch:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -81,13 +82,22 @@ class Passes:
         """Read them without sketching. Each part's marks are those of these that it has."""
         return self._on_files(sources, partial(self._search, np.array(sorted(marks), np.uint64)))
 
-    def days_in(self, files: Sequence[File]) -> set[int]:
-        """The days that have rows in some files of an earlier version of the source's table."""
-        ids = {ledger.source_name(file.uri): 0 for file in files}
+    def days_in(self, files: Sequence[File], days: Collection[int]) -> set[int]:
+        """Which of these days have rows in some files of a table, whatever `where` is."""
+        ids, source = (
+            {ledger.source_name(file.uri): 0 for file in files},
+            self._source.with_files(files),
+        )
+        (time,) = resolve_some(source.outline, [self._spellings[self._writer.settings.time]])
+        near = None  # lets statistics rule files out; it allows for any two time zones
+        if isinstance(time.type, T.DateType | T.TimestampType | T.TimestampNTZType):
+            ends = [F.expr(f"date_from_unix_date({day})") for day in (min(days) - 2, max(days) + 3)]
+            near = time.column.between(*[end.cast(time.type) for end in ends])
+        unfiltered = copy(self)
+        unfiltered._where = near
         with plain_errors():
-            source = self._source.with_files(files)
-            label = partial(self._label_files, ids)
-            return {part.day for part in self._search(np.zeros(0, np.uint64), source, label)}
+            label = partial(unfiltered._label_files, ids)
+            return {part.day for part in unfiltered._search(np.zeros(0, np.uint64), source, label)}
 
     def read_batch(self, files: Sequence[ledger.Source], rest: ledger.Source) -> list[Part]:
         """Sketch the whole source. Rows that the scan traces to one of these files go to it."""

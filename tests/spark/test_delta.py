@@ -169,7 +169,7 @@ def test_a_part_of_a_table_is_refused(tmp_path, spark):
 def test_views_in_a_query(orders, tmp_path, lines, route, connect):
     write_deltalake(tmp_path, pa.table({"shop": [0, 1, 1], "name": ["a", "b", "gone"]}))
     delta_delete(tmp_path, lambda file: [2])
-    views = ["--view", f"orders={orders}", "--view", f"shops={tmp_path}"]
+    views = ["--view", f"orders={orders}", "--view", f"shops={tmp_path}", "--verbose"]
     query = """SELECT name, count(DISTINCT id) AS n FROM shops JOIN orders USING (shop)
                WHERE id > (SELECT min(id) FROM orders) GROUP BY 1 ORDER BY 1"""
     assert lines("sql", query, *views) == [{"name": "a", "n": 1000}, {"name": "b", "n": 999}]

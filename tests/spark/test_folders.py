@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -109,3 +110,24 @@ def test_a_rollup_and_a_view_of_such_files(tmp_path, spark, lines):
     assert (summary.rows, rows(ss.query(tmp_path / "s", distinct="v"))) == (1, [(3, 3, 3)])
     write(tmp_path / "us" / f"day={DAY}" / "d.parquet", later=[7])
     assert lines("sql", "SELECT max(later) AS m FROM t", "--view", f"t={tmp_path}/us") == [{"m": 7}]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (pa.array([1], pa.int8()), pa.array([257], pa.int16())),
+        (pa.array([-1], pa.int32()), pa.array([2**32 - 1], pa.uint32())),
+        (pa.array([-1], pa.int64()), pa.array([2**64 - 1], pa.uint64())),
+        (pa.array([Decimal("1.25")]), pa.array([Decimal("100.5")])),
+    ],
+)
+def test_no_value_is_cut_to_the_type_of_the_first_file(tmp_path, spark, first, second):
+    write(tmp_path / "a.parquet", v=first)
+    write(tmp_path / "b.parquet", v=second)
+    assert sorted(everything(tmp_path)) == [(first[0].as_py(),), (second[0].as_py(),)]
+
+
+def test_a_partition_that_is_text_in_one_root_is_text_in_all(tmp_path, spark):
+    for folder in ("a/k=007", "a/k=x", "b/k=007"):
+        write(tmp_path / folder / "f.parquet", v=[1])
+    assert everything([tmp_path / "a", tmp_path / "b"]) == [(1, "007"), (1, "007"), (1, "x")]

@@ -58,7 +58,7 @@ def test_another_separator_or_encoding_names_its_option(tmp_path, run, lines, ho
     assert by_note(lines(*command)) == by_note(EXPECTED)
 
 
-def test_numbers_where_they_are_needed(tmp_path, lines):
+def test_numbers_where_they_are_needed(tmp_path, lines, run):
     file = saved(tmp_path / "a.csv")
     found = lines("top", file, "-c", "zip", "--weight", "amount", "--where", "amount > 10")
     assert [(row["zip"], row["estimate"]) for row in found] == [("7", 100), ("007", 10.5)]
@@ -66,7 +66,17 @@ def test_numbers_where_they_are_needed(tmp_path, lines):
     assert [row["type"] for row in lines("profile", file)] == ["string", "string", "double"]
     versions = saved(tmp_path / "v.csv", rows=[["v", "n"], ["1.1", "9"], ["1.10", "10"]])
     query = "SELECT count(DISTINCT v) AS v, max(n) AS n FROM t"
-    assert lines("sql", query, "--view", f"t={versions}") == [{"v": 2, "n": 10}]
+    command = ["sql", query, "--view", f"t={versions}"]
+    assert "column 'v' spells one number in several ways" in run(*command).err
+    assert lines(*command, "--option", "inferSchema=false") == [{"v": 2, "n": "9"}]
+    assert lines("sql", "SELECT max(n) AS n FROM t", *command[2:]) == [{"n": 10}]
+
+
+def test_long_ids_stay_exact_and_a_header_may_be_blank(tmp_path, lines):
+    file = saved(tmp_path / "a.csv", rows=[["", "id"], [0, 1234567890123456789]])
+    for last, found in ((89, 1), (90, 0)):
+        where = f"id = 12345678901234567{last}"
+        assert lines("distinct", file, "-c", "id", "--where", where)[0]["estimate"] == found
 
 
 def test_items_in_a_file(tmp_path, lines, run):
@@ -92,6 +102,8 @@ def test_a_format_that_the_name_does_not_tell(tmp_path, spark, lines, run):
         ("a.csv", "id,n\n1,2\n3,4,5\n", "as many fields as its header"),
         ("a.csv", "1,2\n3,4\n", "header=false"),
         ("a.csv", "sep=;\nid;n\n1;2\n", "Excel's line 'sep='"),
+        ("a.csv", "id,p\n1,a\n2,a\r\n3,a\n", "end in different ways"),
+        ("a.csv", 'id,p\n1,"12 inch\n2,b\n', "never closed"),
         ("a.csv", "", "no CSV data"),
         ("a.json", '[\n{"id": 1},\n{"id": 2}\n]', "multiLine=true"),
         ("a.json", '{"id": 1}\n{"id": ', "one object on each line"),
@@ -107,7 +119,7 @@ def test_a_file_that_does_not_read_names_the_cause(tmp_path, run, name, text, ad
 def test_files_whose_columns_differ_in_order_are_refused(tmp_path, run):
     saved(tmp_path / "a.csv")
     saved(tmp_path / "b.csv", rows=[row[::-1] for row in ROWS])
-    assert "does not conform" in run("distinct", f"{tmp_path}/*.csv", "-c", "zip").err
+    assert "headers differ" in run("distinct", f"{tmp_path}/*.csv", "-c", "zip").err
 
 
 def test_an_option_needs_such_a_file(events, run):

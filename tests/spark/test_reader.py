@@ -149,10 +149,10 @@ def test_a_column_that_is_missing_or_spelled_differently(tmp_path, agrees):
 
 
 @pytest.mark.parametrize("other, expected", [({"B": "x", "a": 2}, "scan"), ({"a": 2}, "DataFrame")])
-def test_structs_that_differ_between_files(tmp_path, agrees, other, expected):
+def test_structs_that_differ_between_files(tmp_path, agrees, other, expected, connect):
     files(tmp_path, [{"a": 1, "b": "x"}, None], [other])
-    agrees(expected)
-    agrees(expected, "v.b")
+    agrees("scan")
+    agrees("scan" if connect else expected, "v.b")  # Connect reads the whole struct
 
 
 @pytest.mark.parametrize(
@@ -175,9 +175,7 @@ def test_the_path_wins_over_a_column_of_the_same_name(tmp_path, agrees):
 
 
 def test_hidden_nested_empty_and_summary_files(tmp_path, agrees):
-    for i, name in enumerate(
-        ["a.parquet", "bare", ".b", "_tmp/c.parquet", "d._COPYING_", "sub/e.parquet"]
-    ):
+    for i, name in enumerate(["a.parquet", "bare", ".b", "_tmp/c.parquet", "d._COPYING_", "sub/e"]):
         write(tmp_path / name, v=[i])
     write(tmp_path / "none.parquet", v=pa.array([], pa.int64()))
     (tmp_path / "zero.parquet").touch()
@@ -201,9 +199,9 @@ def test_a_stream_sink_shows_only_committed_files(spark, tmp_path, agrees):
         ss.count_distinct(stream, "v")
 
 
-def test_a_type_that_only_spark_converts_falls_back_with_groups_too(spark, tmp_path, route):
-    files(tmp_path, pa.array([[None]], pa.list_(pa.null())))
-    assert ss.count_distinct(tmp_path, "v", by="v").first().estimate == 1
+def test_a_value_that_only_spark_reads_falls_back_with_groups_too(spark, tmp_path, route):
+    files(tmp_path, pa.array([2**59], pa.timestamp("us", "UTC")))
+    assert ss.count_distinct(tmp_path, "v", by="v").select("estimate").first().estimate == 1
     assert route() == "DataFrame"
 
 
@@ -250,13 +248,6 @@ def test_a_tilde_is_the_home_folder(spark, tmp_path, monkeypatch):
     files(tmp_path / "events", [1, 2])
     monkeypatch.setenv("HOME", str(tmp_path))
     assert ss.count_distinct("~/events", "v").first().estimate == 2
-
-
-def test_two_partitioned_roots_get_the_way_round(spark, tmp_path):
-    for root in "ab":
-        files(tmp_path / root / "day=1", [1])
-    with pytest.raises(ss.SketchError, match=r"more than one root.*union"):
-        ss.count_distinct([tmp_path / "a", tmp_path / "b"], "v")
 
 
 @pytest.mark.parametrize("name", ["0.parquet", "z.parquet"])

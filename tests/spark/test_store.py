@@ -292,10 +292,10 @@ def test_damage_is_refused_by_readers_and_writers(pipeline, damage):
         manifest.write_text(
             json.dumps(
                 json.loads(manifest.read_text())
-                | {"version" if damage == "version" else "files": 3}
+                | {"version" if damage == "version" else "files": 99}
             )
         )
-    message = {"delete": "missing", "version": "format version 3"}.get(damage, "damaged")
+    message = {"delete": "missing", "version": "format version 99"}.get(damage, "damaged")
     day_file(pipeline.raw / "c.parquet", [3])
     pipeline.refuses(message)
     with pytest.raises(ss.SketchError, match=message):

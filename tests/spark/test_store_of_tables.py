@@ -171,3 +171,32 @@ def test_a_folder_that_becomes_a_table_and_a_table_that_is_made_again(tmp_path, 
     shutil.rmtree(table.path)
     table.append(last_day)
     assert rolled(table) == {1: 40, 2: 40}
+
+
+def test_a_day_that_loses_only_the_rows_that_pass_is_corrected(table, rolled):
+    table.append(events(1, 0, 4), events(2, 1, 4), events(3, 2, 1))
+    assert rolled(table, where="id < 3") == {1: 3, 2: 2, 3: 1}
+    table.delete("(day = '2026-01-01' and id < 3) or day = '2026-01-02'")
+    assert rolled(table, where="id < 3") == {2: 2, 3: 1}
+
+
+def test_a_removed_day_that_is_restored_and_then_updated(tmp_path, spark, rolled):
+    table = Delta(tmp_path)
+    table.append(events(1, 0, 3), events(2, 0, 1))
+    rolled(table)
+    table.delete("day = '2026-01-01'")
+    rolled(table)
+    DeltaTable(table.path).restore(0)
+    DeltaTable(table.path).update({"id": "id + 100"})
+    assert rolled(table) == {1: 3, 2: 1}
+
+
+@needs_iceberg_writer
+def test_an_upsert_that_may_have_moved_a_day_stops(tmp_path, spark, rolled):
+    table = Iceberg(tmp_path)
+    table.append(events(1, 0, 2))
+    table.append(events(2, 9, 1))
+    rolled(table)
+    table.table.upsert(events(2, 0, 3), join_cols=["id"])
+    with pytest.raises(SketchError, match="may have been an update"):
+        rolled(table)
