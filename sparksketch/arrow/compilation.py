@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, serialize
 from numba.extending import intrinsic
@@ -80,16 +79,44 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, error_model="numpy")(function)
 
 
+def _pointer(context: Any, builder: Any, kind: Any, *place: Any, bits: int) -> Any:
+    """To so many bits, at any position of a byte array."""
+    array, at = place
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [at]), ir.IntType(bits).as_pointer())
+
+
 @intrinsic
 def _load_word(_: Any, data: Any, position: Any) -> Any:
     """The 8 bytes at any position of a byte array, as a uint64."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        word = context.get_value_type(numba.uint64).as_pointer()
-        return builder.load(builder.bitcast(builder.gep(array.data, [arguments[1]]), word), align=1)
+        return builder.load(_pointer(context, builder, data, *arguments, bits=64), align=1)
 
     return numba.uint64(data, numba.int64), generate
+
+
+@intrinsic
+def _load_u32(_: Any, data: Any, position: Any) -> Any:
+    """The number with no sign in the 4 bytes at any position of a byte array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        number = builder.load(_pointer(context, builder, data, *arguments, bits=32), align=1)
+        return builder.zext(number, ir.IntType(64))
+
+    return numba.int64(data, numba.int64), generate
+
+
+@intrinsic
+def _copy_16_bytes(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """Between any positions of two byte arrays."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = builder.load(_pointer(context, builder, source, *arguments[2:], bits=128), align=1)
+        builder.store(data, _pointer(context, builder, target, *arguments[:2], bits=128), align=1)
+        return context.get_dummy_value()
+
+    return numba.void(target, numba.int64, source, numba.int64), generate
 
 
 @intrinsic
@@ -121,16 +148,9 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
 
 prefetch: Callable[[Array, Any], None] = _prefetch
 load_word: Callable[[Array, int], Any] = _load_word
+read_u32: Callable[[Array, int], int] = _load_u32
+copy_16_bytes: Callable[[Array, int, Array, int], None] = _copy_16_bytes
 leading_zeros: Callable[[Any], int] = _leading_zeros
-
-
-@inlined
-def read_u32(data: Array, at: int) -> int:
-    """The little-endian number in the four bytes at this position."""
-    value = 0
-    for i in range(4):
-        value |= np.int64(data[at + i]) << (8 * i)  # type: ignore[assignment]
-    return value
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,14 +36,42 @@ def list_parts(array: pa.Array) -> tuple[Array, pa.Array]:
     ), array.flatten()
 
 
+_kept: dict[tuple[object, ...], Array | None] = {}  # dictionaries' hashes, once they are needed
+
+
+def _identity(entries: pa.Array) -> tuple[object, ...]:
+    addresses = (buffer.address for buffer in entries.buffers() if buffer is not None)
+    return entries.type, entries.offset, len(entries), *addresses
+
+
+def keep_hashes(entries: pa.Array, owner: object) -> None:
+    """Have a dictionary hashed only once while its owner, which holds it unchanged, lives."""
+    _kept[key := _identity(entries)] = None
+    weakref.finalize(owner, _kept.pop, key, None)
+
+
+def kept_hashes(entries: pa.Array) -> Array | None:
+    """For a dictionary of `keep_hashes`: those of its entries, and then that of null."""
+    if (key := _identity(entries)) not in _kept:
+        return None
+    if (found := _kept.get(key)) is None:
+        found = _kept[key] = _with_null(entries)
+    return found
+
+
+def _with_null(entries: pa.Array) -> Array:
+    return np.concatenate([hash_array(entries), murmur.NULL_HASH[None]])
+
+
 def hash_array(array: pa.Array) -> Array:
     """Two words a row. Null has a hash of its own."""
     out = np.empty((len(array), 2), np.uint64)
-    if types.is_dictionary(array.type) and len(array.dictionary) <= len(array):
-        entries = np.concatenate([hash_array(array.dictionary), murmur.NULL_HASH[None]])
+    if types.is_dictionary(array.type):
+        entries = kept_hashes(array.dictionary)
+        if entries is None and len(array.dictionary) > len(array):
+            return hash_array(array.dictionary_decode())
+        entries = _with_null(array.dictionary) if entries is None else entries
         murmur.gather(entries, dictionary_codes(array), out)
-    elif types.is_dictionary(array.type):
-        return hash_array(array.dictionary_decode())
     else:
         if array.null_count < len(array):
             _hash_plain(array, out)

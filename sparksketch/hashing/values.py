@@ -13,7 +13,7 @@ from pyarrow import types
 from sparksketch.arrow.buffers import Array, decoded, from_numpy, valid_mask
 from sparksketch.arrow.compilation import kernel
 from sparksketch.hashing import murmur
-from sparksketch.hashing.arrays import combine, dictionary_codes, hash_array
+from sparksketch.hashing.arrays import combine, dictionary_codes, hash_array, kept_hashes
 
 
 def positional(count: int) -> list[str]:
@@ -110,7 +110,10 @@ class Values:
             return None
         used = np.flatnonzero(self._code_counts)
         entries = pa.concat_arrays([array.dictionary, pa.nulls(1, array.type.value_type)])
-        return Tally(Values(entries.take(from_numpy(used))), self._code_counts[used])
+        found = Values(entries.take(from_numpy(used)))
+        if (hashes := kept_hashes(array.dictionary)) is not None:
+            found.hashes = hashes.take(used, axis=0)
+        return Tally(found, self._code_counts[used])
 
     def spread(self, numbers: Array) -> Array:
         """From a number for each entry of `tally` to one for each row."""

@@ -81,6 +81,11 @@ class Measure(ABC):
         """Whether the same rows give the very same result, in any order."""
         return False
 
+    @property
+    def ignores_repeats(self) -> bool:
+        """Whether a row that equals an earlier one changes nothing."""
+        return False
+
     def jvm_form(self, columns: Mapping[str, Column]) -> Column | None:
         """Spark's own aggregate for that state, from the inputs' columns; None if it has none."""
         return None

@@ -62,6 +62,10 @@ class SketchMeasure(Measure):
     def ignores_order(self) -> bool:
         return self.sketch.ignores_order
 
+    @property
+    def ignores_repeats(self) -> bool:
+        return self.sketch.ignores_repeats
+
     def states(self) -> GroupStates:
         return self.sketch.groups()
 
@@ -174,6 +178,10 @@ class CappedDistinctCount(DistinctCount):
 
     def states(self) -> GroupStates:
         return _Counted(self.sketch.groups())
+
+    @property
+    def ignores_repeats(self) -> bool:
+        return False
 
     @property
     def partial_type(self) -> pa.DataType:

@@ -1,47 +1,66 @@
-"""Measuring and skipping Parquet pages, which pyarrow has no way to ask for.
+"""The pages of a column chunk: their headers, and their bytes once checked and decompressed.
 
-To fetch a few rows of a column we walk its page headers, and show pyarrow a column chunk that has
-only the dictionary and the pages with those rows. A final index page, which readers must ignore,
-pads it to the length that the footer states.
+The layout is that of parquet.thrift in github.com/apache/parquet-format. Anything unexpected raises
+Unscannable, and so leaves the file to Spark.
 """
 
 from __future__ import annotations
 
-import io
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, frozen
-from sparksketch.arrow.compilation import inlined, kernel, read_u32
+from sparksketch.arrow.compilation import inlined, kernel
+from sparksketch.errors import Unscannable
+from sparksketch.parquet.checksums import crc32
 
-_DATA_PAGE, _INDEX_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = range(4)
-_DICTIONARY_ENCODINGS = (2, 8)
-_PADDING_HEADER = 15
-_HEADER_GUESS, _LONGEST_HEADER = 256, 1 << 16
-_CODECS = {"SNAPPY": "snappy", "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "LZ4": "lz4_raw"}
+DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
+PLAIN, RLE = 0, 3
+DICTIONARY_ENCODINGS = (2, 8)
+CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI")  # Hadoop frames LZ4 in its own way
+_HEADER_LENGTHS = (256, 1 << 14, 1 << 24)  # to try in turn; statistics can make one long
+_ABSENT = -(1 << 40)
+_NO_FIELDS = np.full((9, 9), _ABSENT)
+_OWN_HEADER = {DATA_PAGE: 5, DICTIONARY_PAGE: 7, DATA_PAGE_V2: 8}  # the field that holds it
+
+
+class DamagedPage(OSError):
+    """A page fails its checksum."""
 
 
 class Page(NamedTuple):
-    """One page of a column chunk, as its header describes it."""
+    """One page, as its header describes it."""
 
-    start: int
-    header: int  # its length, in bytes
     kind: int
-    stored: int  # bytes after the header
+    start: int  # of its bytes, after the header
+    stored: int  # their length
     decoded: int  # the same, once decompressed
-    values: int
+    checksum: int | None
+    values: int  # nulls included
     encoding: int
+    level_encoding: int
+    level_bytes: int  # in version 2, where the levels come first and are not compressed
+    repetition_bytes: int  # of those, before the definition levels
+    is_compressed: bool
+    data: memoryview | None  # its bytes, if they were read along with the header
 
     @property
-    def length(self) -> int:
-        """Its bytes in the file."""
-        return self.header + self.stored
+    def is_coded(self) -> bool:
+        """Whether a data page holds dictionary codes."""
+        return self.encoding in DICTIONARY_ENCODINGS
+
+
+def require(condition: object, fault: str) -> None:
+    """Raise unless a page is as it should be."""
+    if not condition:
+        raise Unscannable(f"a page is malformed: {fault}")
 
 
 @inlined
-def _varint(data: Array, at: int) -> tuple[int, int]:
+def varint(data: Array, at: int) -> tuple[int, int]:
     """The value and the position after it, which is past the end if the bytes run out."""
     value: Any = 0
     for shift in range(0, 63, 7):
@@ -55,19 +74,19 @@ def _varint(data: Array, at: int) -> tuple[int, int]:
 
 
 @kernel
-def _header(data: Array) -> tuple[int, int, int, int, int, int]:
-    """From a PageHeader in Thrift's compact protocol: the fields of a Page after its start.
+def _header(data: Array, fields: Array) -> int:
+    """The length of a PageHeader in Thrift's compact protocol; 0 if it is cut short or malformed.
 
-    The header's length is 0 if the bytes are too few, or unexpected.
+    Its 32-bit numbers and booleans go into fields[0] by their ids, and those of a struct that is
+    its field n into fields[n].
     """
-    kind = size = decoded = values = encoding = -1
     at = depth = outer = inner = 0
     while at < len(data):
         step, wire = data[at] >> 4, data[at] & 15
         at += 1
         if wire == 0:  # the end of a struct
             if depth == 0:
-                return at, kind, size, decoded, values, encoding
+                return at
             depth -= 1
             continue
         if step == 0:
@@ -76,148 +95,118 @@ def _header(data: Array) -> tuple[int, int, int, int, int, int]:
             outer, inner = outer + step, 0
         elif depth == 1:
             inner += step
+        number = np.int64(wire == 1)
         if wire == 12:  # a struct
             depth += 1
-        elif wire == 8:  # bytes
-            length, at = _varint(data, at)
+            continue
+        if wire == 8:  # bytes
+            length, at = varint(data, at)
             at += min(length, len(data))
-        elif 4 <= wire <= 6:  # a zigzag integer
-            number, at = _varint(data, at)
-            number = (number >> 1) ^ -(number & 1)
-            if depth == 0:
-                kind = number if outer == 1 else kind
-                decoded = number if outer == 2 else decoded
-                size = number if outer == 3 else size
-            elif depth == 1 and inner == 1:
-                values = number
-            elif depth == 1 and inner == (4 if outer == 8 else 2):
-                encoding = number
+            continue
+        if 4 <= wire <= 6:  # a zigzag integer
+            zigzag, at = varint(data, at)
+            number = np.int64((zigzag >> 1) ^ -(zigzag & 1))
         elif wire > 2:  # not a boolean either
             break
-    return 0, kind, size, decoded, values, encoding
+        is_boolean = depth == 1 and outer == 8 and inner == 7
+        if (
+            depth < 2
+            and max(outer, inner) < len(fields)
+            and (wire <= 2 if is_boolean else wire == 5)
+        ):
+            fields[outer if depth else 0, inner if depth else outer] = number
+    return 0
 
 
-def _chunk_start(column: Any) -> int:
-    if column.has_dictionary_page and 0 < column.dictionary_page_offset < column.data_page_offset:
-        return int(column.dictionary_page_offset)
-    return int(column.data_page_offset)
+class ColumnChunk:
+    """Reads the pages of one column in one row group."""
+
+    def __init__(self, handle: pa.NativeFile, column: Any, read_ahead: int = 0) -> None:
+        """With `read_ahead`, so many bytes are fetched at a time, for where requests are slow."""
+        self._handle, self._read_ahead = handle, read_ahead
+        self._codec: str = column.compression
+        self._decompressor = pa.Codec(self._codec) if self._codec in ("SNAPPY", "ZSTD") else None
+        self._start: int = column.data_page_offset
+        if column.has_dictionary_page and 0 < column.dictionary_page_offset < self._start:
+            self._start = column.dictionary_page_offset
+        self._end = min(self._start + column.total_compressed_size, handle.size())
+        self._window, self._window_start = memoryview(b""), 0
+
+    def pages(self) -> Iterator[Page]:
+        """The dictionary and data pages, in order. Only their headers are read."""
+        at = self._start
+        require(at >= 0, "it starts before the file")
+        while at < self._end:
+            page = self._page_at(at)
+            at = page.start + page.stored
+            if page.kind in _OWN_HEADER:
+                require(0 <= page.values < 2**31, "its number of values is out of range")
+                yield page
+
+    def _page_at(self, at: int) -> Page:
+        for guess in _HEADER_LENGTHS:
+            guess = min(guess, self._end - at)
+            if at + guess > self._window_start + len(self._window) or at < self._window_start:
+                size = min(max(guess, self._read_ahead), self._end - at)
+                self._window, self._window_start = memoryview(self._handle.read_at(size, at)), at
+            data, fields = self._window[at - self._window_start :], _NO_FIELDS.copy()
+            if length := _header(np.frombuffer(data, np.uint8), fields):
+                break
+        require(length, "its header cannot be read")
+        _, kind, decoded, stored, checksum, *_ = fields[0].tolist()
+        inner = fields[_OWN_HEADER.get(kind, 1)].tolist()
+        require(
+            0 <= decoded < 2**31 and 0 <= stored <= self._end - at - length, "its size is wrong"
+        )
+        is_v2 = kind == DATA_PAGE_V2
+        repetitions, definitions = (inner[6], inner[5]) if is_v2 else (0, 0)
+        levels = repetitions + definitions
+        fit = min(repetitions, definitions) >= 0 and levels <= min(stored, decoded)
+        require(kind != _ABSENT and (kind != DATA_PAGE or inner[4] != _ABSENT), "it lacks a field")
+        require(not is_v2 or min(inner[2:4]) >= 0, "its counts are negative")
+        require(fit, "its levels do not fit")
+        return Page(
+            kind=kind,
+            start=at + length,
+            stored=stored,
+            decoded=decoded,
+            checksum=None if checksum == _ABSENT else checksum % 2**32,
+            values=inner[1],
+            encoding=inner[4 if is_v2 else 2],
+            level_encoding=RLE if is_v2 else inner[3],
+            level_bytes=levels,
+            repetition_bytes=repetitions,
+            is_compressed=self._codec != "UNCOMPRESSED" and not (is_v2 and inner[7] == 0),
+            data=data[length : length + stored] if length + stored <= len(data) else None,
+        )
+
+    def contents(self, page: Page) -> tuple[Array, Array]:
+        """A page's bytes: the definition levels that version 2 keeps apart, and the rest."""
+        data = page.data or self._handle.read_at(page.stored, page.start)
+        require(len(data) == page.stored, "the file ends inside it")
+        stored = np.frombuffer(data, np.uint8)
+        if page.checksum is not None and crc32(stored) != page.checksum:
+            raise DamagedPage
+        levels, rest = stored[page.repetition_bytes : page.level_bytes], stored[page.level_bytes :]
+        if page.is_compressed and (size := page.decoded - page.level_bytes):
+            return levels, frozen(np.frombuffer(self._decompressed(rest, size), np.uint8))
+        return levels, rest[:0] if page.is_compressed else rest
+
+    def _decompressed(self, data: Array, size: int) -> Any:
+        """pyarrow's `decompress` pads short output with stale memory, except for Zstandard."""
+        if self._decompressor is None:
+            found = pa.CompressedInputStream(pa.BufferReader(data), self._codec).read(size + 1)
+            require(len(found) == size, "it decompresses to another size")
+            return found
+        if self._codec == "SNAPPY":  # whose data begins with its size
+            require(data[:5].tobytes().startswith(as_varint(size)), "it has another size")
+        return self._decompressor.decompress(data, size)
 
 
-def _page_at(handle: pa.NativeFile, start: int) -> Page | None:
-    for guess in (_HEADER_GUESS, _LONGEST_HEADER):
-        page = Page(start, *_header(np.frombuffer(handle.read_at(guess, start), np.uint8)))
-        if page.header:
-            return page if min(page.stored, page.decoded, page.values) >= 0 else None
-    return None
-
-
-def all_pages(handle: pa.NativeFile, column: Any) -> list[Page] | None:
-    """Every page of a column chunk; None if they do not add up to what the footer says."""
-    at = _chunk_start(column)
-    end, found = at + column.total_compressed_size, []
-    while at < end:
-        if (page := _page_at(handle, at)) is None:
-            return None
-        found.append(page)
-        at += page.length
-    return found if found and at == end else None
-
-
-@kernel
-def _longest_entry(data: Array) -> int:
-    at = longest = 0
-    while at + 4 <= len(data):
-        length = read_u32(data, at)
-        longest = max(longest, length)
-        at += 4 + length
-    return longest
-
-
-def longest_entry(handle: pa.NativeFile, column: Any) -> int | None:
-    """The length of the longest value in a string column's dictionary; None if it is unknown."""
-    page = _page_at(handle, _chunk_start(column))
-    if page is None or page.kind != _DICTIONARY_PAGE:
-        return None
-    if page.decoded <= _HEADER_GUESS:  # no entry is longer, and that is short enough
-        return page.decoded
-    data = handle.read_at(page.stored, page.start + page.header)
-    if column.compression != "UNCOMPRESSED":
-        try:
-            data = pa.decompress(data, page.decoded, _CODECS[column.compression])
-        except (KeyError, OSError):  # Hadoop frames LZ4 in a way of its own
-            return None
-    return int(_longest_entry(frozen(np.frombuffer(data, np.uint8))))
-
-
-def _padding(size: int) -> list[int]:
-    """An index page's header: its type, then `size` twice, as five-byte zigzag varints."""
-    number = [(2 * size >> shift) & 0x7F | 0x80 * (shift < 28) for shift in range(0, 35, 7)]
-    return [0x15, 2 * _INDEX_PAGE, 0x15, *number, 0x15, *number, 0]
-
-
-class ThinChunk(io.RawIOBase):
-    """A file in which only one column chunk can be read."""
-
-    def __init__(self, start: int, data: Array, size: int) -> None:
-        self.start, self.data, self.size, self.position = start, data, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = (0, self.position, self.size)[whence] + offset
-        return self.position
-
-    def tell(self) -> int:
-        return self.position
-
-    def read(self, size: int = -1) -> Any:
-        """The next bytes, with no copy."""
-        at = self.position - self.start
-        self.position += size
-        return self.data[at : at + size]
-
-
-class Thinned(NamedTuple):
-    """A column chunk with only the pages that hold some wanted rows."""
-
-    file: ThinChunk
-    rows: Array  # where the wanted rows now stand
-    length: int  # in rows
-
-
-def thin_chunk(handle: pa.NativeFile, column: Any, rows: Array) -> Thinned | None:
-    """For ascending rows of a column with no lists.
-
-    None if too few pages can be skipped, or anything is not as expected.
-    """
-    found = all_pages(handle, column)
-    if found is None:
-        return None
-    start, length = found[0].start, column.total_compressed_size
-    dictionary = [found.pop(0)] if found[0].kind == _DICTIONARY_PAGE else []
-    if not found or any(page.kind not in (_DATA_PAGE, _DATA_PAGE_V2) for page in found):
-        return None
-    ends = np.cumsum([page.values for page in found])
-    if ends[-1] != column.num_values or length >= 2**31:
-        return None
-    wanted, places = np.unique(np.searchsorted(ends, rows, side="right"), return_inverse=True)
-    parts = [found[i] for i in wanted]
-    kept = np.cumsum([page.values for page in parts])
-    if any(page.encoding in _DICTIONARY_ENCODINGS for page in parts):
-        parts = dictionary + parts
-    spare = length - sum(page.length for page in parts) - _PADDING_HEADER
-    if spare < length // 10:
-        return None
-    data, at = np.empty(length, np.uint8), 0  # the padding is never touched
-    for page in parts:
-        handle.seek(page.start)
-        if handle.readinto(data[at : at + page.length]) != page.length:
-            return None
-        at += page.length
-    data[at : at + _PADDING_HEADER] = _padding(spare)
-    return Thinned(
-        ThinChunk(start, data, handle.size()),
-        rows + (kept - ends[wanted])[places],
-        int(kept[-1]),
-    )
+def as_varint(number: int) -> bytes:
+    """Seven bits in each byte, lowest first."""
+    digits = []
+    while number >= 0x80:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])

@@ -1,14 +1,14 @@
-"""Reading a task's pieces of Parquet with pyarrow, in bounded batches, as Spark would see them."""
+"""Reading a task's pieces of Parquet in bounded batches, as Spark would see them."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -19,20 +19,21 @@ from pyarrow import types
 from sparksketch.arrow.buffers import Array, Columns, decoded, from_numpy
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.record import Range
-from sparksketch.expressions.steps import Rows, columns_needed, through
+from sparksketch.expressions.steps import Keep, Rows, Step, columns_needed, through
 from sparksketch.expressions.tree import Expression, evaluate_all, fields_of, may_match
 from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
 from sparksketch.parquet import conform
-from sparksketch.parquet.batch_sizes import BatchSizes
+from sparksketch.parquet.batch_sizes import BatchSizes, batch_rows
 from sparksketch.parquet.deletions import DeletedRows, DeletionReader
-from sparksketch.parquet.pages import Thinned, thin_chunk
+from sparksketch.parquet.flat import FlatColumn, decoded_type
+from sparksketch.parquet.pages import ColumnChunk, DamagedPage
+from sparksketch.parquet.row_group import RowGroupReader, SeenEntries
 from sparksketch.parquet.scan import File, Piece, ReadSpec
 from sparksketch.sketches.protocol import Origin
 from sparksketch.storage import LOCAL, split_uri
 
 DELETED_ROWS = pa.schema({"file": pa.int64(), "row": pa.int64()})
-_SPARSE = 5000  # with fewer than one row in this many wanted, some pages hold none
 _READ_BUFFER = 1 << 20  # without it, pyarrow loads each column of a row group whole
 _ALL_BUFFERS = 32 << 20
 # Writers leave out a bound that is too long. Old pyarrow then gives zero or empty text for it.
@@ -91,7 +92,7 @@ def open_piece(spec: ReadSpec, piece: Piece) -> Iterator[ParquetPiece]:
     except Unscannable as reason:
         raise spec.reported(Unscannable(f"{reason} ({uri})")) from None
     except (OSError, pa.ArrowException) as error:
-        if "CRC checksum" in str(error):
+        if isinstance(error, DamagedPage) or "CRC checksum" in str(error):
             raise SketchError(f"{uri} is damaged: a page fails its checksum") from None
         # Spark reads some files that pyarrow refuses, and names those that nothing can read.
         raise spec.reported(Unscannable(f"pyarrow cannot read {uri}: {error}")) from None
@@ -132,7 +133,7 @@ class ParquetPiece:
             )
         self.identity = cache(partial(_identify, piece, handle))
         self._starts: list[int] = []  # each row group's first row
-        self._readers: dict[tuple[Any, ...], Any] = {}
+        self._readers: dict[int, Any] = {}  # pyarrow's, by the size of their buffers
 
         schema = file.schema_arrow
         firsts = [0, *accumulate(map(conform.leaf_count, schema.types))]
@@ -213,101 +214,127 @@ class ParquetPiece:
 
     def chunks(self, group: int, outputs: Mapping[str, Expression]) -> Iterator[Chunk]:
         """The outputs for the rows that the steps make of a row group."""
-        steps, wanted = self.read.steps, list(outputs.values())
-        for rows in through(steps, wanted, self._rows(group, columns_needed(steps, wanted))):
+        wanted = list(outputs.values())
+        filters = list(takewhile(lambda step: isinstance(step, Keep), self.read.steps))
+        steps = self.read.steps[len(filters) :]
+        passing = self._passing(group, filters, columns_needed(steps, wanted))
+        for rows in through(steps, wanted, passing):
             found = _evaluated(outputs, rows.columns, rows.size)
             yield Chunk(
                 {name: Values(array) for name, array in found.items()}, rows.size, rows.origin
             )
 
-    def _rows(self, group: int, names: set[str]) -> Iterator[Rows]:
-        start = self._starts[group]
-        from_file = names & {*self.read.stored, *self.piece.file.constants}  # steps add the others
-        for columns, count in self._batches(group, from_file):
-            rows = Rows(columns, count, Origin(self.identity, start))
+    def _passing(self, group: int, filters: Sequence[Step], wanted: set[str]) -> Iterator[Rows]:
+        """The rows that are not deleted and pass the filters.
+
+        A column is read when it is first needed, and only for the rows that are left by then.
+        """
+        wanted = wanted & {*self.read.stored, *self.piece.file.constants}  # steps add the others
+        needed = [wanted | columns_needed(filters[i:], ()) for i in range(len(filters) + 1)]
+        tested = [columns_needed([step], ()) for step in filters]
+        reader, seen = self._reader(group, needed[0]), self._seen_entries(group, needed[0])
+        while reader.advance():
+            origin = Origin(self.identity, self._starts[group] + reader.start)
+            rows, is_exhausted = Rows({}, reader.size, origin), False
             if self.piece.file.deletions:
-                rows = rows.passing(~self._deleted.mask(start, count), from_file)
+                rows = rows.passing(~self._deleted.mask(origin.start, rows.size), set())
+            if seen and rows.size:
+                name, entries = seen
+                rows = rows.adding(self._columns(reader, {name}, rows.origin.rows))
+                is_exhausted = entries.all_after(rows.columns[name])
+            for step, names, later in zip(filters, tested, needed[1:], strict=True):
+                if rows.size:
+                    more = self._columns(reader, names - rows.columns.keys(), rows.origin.rows)
+                    (rows,) = step.apply(rows.adding(more), later)
             if rows.size:
-                yield rows
-            start += count
+                more = self._columns(reader, wanted - rows.columns.keys(), rows.origin.rows)
+                yield rows.adding(more)
+            if is_exhausted:
+                reader.skip_codes()
+
+    def _seen_entries(self, index: int, names: set[str]) -> tuple[str, SeenEntries] | None:
+        """If only one column varies and repeated rows are of no use: its name, and a tracker."""
+        stored = names & self._found.keys()
+        if not self.spec.ignores_repeats or len(stored) != 1 or not self._flat_type(index, *stored):
+            return None
+        (name,) = stored
+        known = self.metadata.row_group(index).column(self._leaves[name][0]).statistics
+        has_no_nulls = known is not None and known.has_null_count and known.null_count == 0
+        return name, SeenEntries(may_have_nulls=not has_no_nulls)
 
     def take(
         self, group: int, picks: Iterator[tuple[Array, Array]], outputs: Mapping[str, Expression]
     ) -> Iterator[tuple[Columns, Array]]:
-        """The outputs for some rows of a row group; nothing is decoded past the last of them.
+        """The outputs for some rows of a row group, from only the pages that hold them.
 
         `picks` gives their ascending positions in the file, and a number to pass on with each.
         The read's steps must only filter.
         """
         needed = set(fields_of(*outputs.values()))
-        few = self.metadata.row_group(group).num_rows // _SPARSE
-        first = []
-        for pick in picks:
-            first.append(pick)
-            if (few := few - len(pick[0])) < 0:
-                break
-        if few >= 0 and first and split_uri(self.piece.file.uri).root == LOCAL:
-            rows, numbers = map(np.concatenate, zip(*first, strict=True))
-            if len(rows):
-                taken = {
-                    name: self._pick(group, name, rows - self._starts[group]) for name in needed
-                }
-                yield _evaluated(outputs, taken, len(rows)), numbers
-            return
-        batches = self._batches(group, needed)
-        start = end = self._starts[group]
-        for rows, numbers in chain(first, picks):
+        reader = self._reader(group, needed)
+        rows, numbers = np.zeros(0, np.int64), np.zeros(0)
+        for pick in chain(picks, [None]):
+            if pick is not None:
+                rows = np.concatenate([rows, pick[0] - self._starts[group]])
+                numbers = np.concatenate([numbers, pick[1]])
             while len(rows):
-                while rows[0] >= end:
-                    columns, count = next(batches)
-                    start, end = end, end + count
+                if rows[0] >= (end := reader.start + reader.size):
+                    reader.advance()
+                    continue
+                if pick is not None and rows[-1] < end:  # the next may be in this batch too
+                    break
                 here = int(np.searchsorted(rows, end))
-                chosen = from_numpy(rows[:here] - start)
-                taken = {name: decoded(array.take(chosen)) for name, array in columns.items()}
+                found = self._columns(reader, needed, rows[:here] - reader.start)
+                taken = {name: decoded(array) for name, array in found.items()}
                 yield _evaluated(outputs, taken, here), numbers[:here]
                 rows, numbers = rows[here:], numbers[here:]
 
-    def _pick(self, index: int, name: str, rows: Array) -> pa.Array:
-        """A few rows of one column, from only the pages that hold them where that can be done."""
-        thin = None
-        if name in self._found and not types.is_nested(self._found[name].type):
-            column = self.metadata.row_group(index).column(self._leaves[name][0])
-            thin = thin_chunk(self.handle, column, rows)
-        if thin:
-            rows = thin.rows
-        parts, start = [], 0
-        for columns, count in self._batches(index, {name}, thin):
-            low, high = np.searchsorted(rows, [start, start + count])
-            parts.append(decoded(columns[name].take(from_numpy(rows[low:high] - start))))
-            start += count
-        return pa.concat_arrays(parts)
+    def _columns(self, reader: RowGroupReader, names: Iterable[str], rows: Array | None) -> Columns:
+        """These rows of the reader's batch, or all."""
+        size = reader.size if rows is None else len(rows)
+        return {
+            name: reader.column(name, rows)
+            if name in self._found
+            else _constant(self._absent(name), size)
+            for name in names
+        }
 
-    def _batches(
-        self, index: int, names: set[str], thin: Thinned | None = None
-    ) -> Iterator[tuple[dict[str, pa.Array], int]]:
-        """With `thin`, from that stand-in for the column."""
+    def _flat_type(self, index: int, name: str) -> pa.DataType | None:
+        leaf = self._leaves[name][0]
+        column = self.metadata.row_group(index).column(leaf)
+        return decoded_type(self._found[name].type, self.metadata.schema.column(leaf), column)
+
+    def _reader(self, index: int, names: set[str]) -> RowGroupReader:
         group = self.metadata.row_group(index)
-        stored = [name for name in self._found if name in names]
-        leaves = sorted(leaf for name in stored for leaf in self._leaves[name])
-        coded = tuple(self._leaves[n][0] for n in stored if self._is_coded(group, n))
-        sizes = BatchSizes(self.handle, self.metadata, index, leaves, set(coded))
-        absent = {name: self._absent(name) for name in names.difference(stored)}
-        if not leaves:
-            for start in range(0, group.num_rows, sizes.rows):
-                rows = min(sizes.rows, group.num_rows - start)
-                yield {name: _constant(value, rows) for name, value in absent.items()}, rows
-            return
-        reader = self._open(thin.file, coded, 0) if thin else self._reader(coded, len(leaves))
-        total, expected = 0, thin.length if thin else group.num_rows
-        for batch in sizes.batches(reader, index, leaves):
-            total += batch.num_rows
-            columns = {name: _constant(value, batch.num_rows) for name, value in absent.items()}
-            for name in stored:
-                array = batch.column(self._found[name].name)
-                columns[name] = self.rules.inside(name).conform(array, self.read.stored[name])
-            yield columns, batch.num_rows
-        if total != expected:
-            raise Unscannable(f"a row group has {total:,} rows and not {expected:,}")
+        kinds = {name: self._flat_type(index, name) for name in self._found if name in names}
+        leaves = [leaf for name in kinds for leaf in self._leaves[name]]
+        buffer = min(_READ_BUFFER, max(_ALL_BUFFERS // max(len(leaves), 1), 16 << 10))
+        read_ahead = 0 if split_uri(self.piece.file.uri).root == LOCAL else buffer
+        flat = {}
+        for name, kind in kinds.items():
+            if kind is not None:
+                (leaf,) = self._leaves[name]
+                chunk = ColumnChunk(self.handle, group.column(leaf), read_ahead)
+                flat[name] = FlatColumn(
+                    chunk, self.metadata.schema.column(leaf), kind, group.num_rows
+                )
+        others = [name for name in kinds if name not in flat]
+        batches = self._by_pyarrow(index, others, buffer) if others else None
+        return RowGroupReader(
+            group.num_rows, batch_rows(group, leaves), flat, batches, self._conform
+        )
+
+    def _by_pyarrow(self, index: int, names: list[str], buffer: int) -> Iterator[pa.RecordBatch]:
+        if buffer not in self._readers:
+            options = {"metadata": self.metadata, "buffer_size": buffer, **_OPTIONS}
+            self._readers[buffer] = pq.ParquetFile(self.handle, **options).reader
+        leaves = sorted(leaf for name in names for leaf in self._leaves[name])
+        sizes = BatchSizes(self.handle, self.metadata, index, leaves)
+        for batch in sizes.batches(self._readers[buffer], index, leaves):
+            yield pa.record_batch([batch.column(self._found[name].name) for name in names], names)
+
+    def _conform(self, name: str, array: pa.Array) -> pa.Array:
+        return self.rules.inside(name).conform(array, self.read.stored[name])
 
     def _absent(self, name: str) -> pa.Scalar:
         """The value of a column that is not read from the file."""
@@ -315,34 +342,6 @@ class ParquetPiece:
             return self.piece.file.constants[name]
         default = self.rules.column.member(name).default
         return pa.scalar(None, self.read.stored[name]) if default is None else default
-
-    def _is_coded(self, group: Any, name: str) -> bool:
-        """Whether a string column's pages hold only dictionary codes, going by their size.
-
-        Such a column is read as codes, and each entry is hashed once. Where the writer gave up
-        on its dictionary, asking pyarrow for one would be five times slower than plain values.
-        """
-        column = group.column(self._leaves[name][0])
-        if types.is_nested(self._found[name].type) or column.physical_type != "BYTE_ARRAY":
-            return False
-        if not column.has_dictionary_page or any("DELTA" in name for name in column.encodings):
-            return False
-        dictionary = column.data_page_offset - column.dictionary_page_offset
-        share = 1 - dictionary / max(column.total_compressed_size, 1)
-        few = column.total_uncompressed_size < 2.5 * group.num_rows
-        # Long values that repeat would swell a batch far past its size in the file.
-        long = column.total_uncompressed_size > 64 * group.num_rows and share < 0.1
-        return bool(few or long) and str(self.read.stored[name]) in ("string", "binary")
-
-    def _reader(self, coded: tuple[int, ...], columns: int) -> Any:
-        buffer = min(_READ_BUFFER, max(_ALL_BUFFERS // columns, 16 << 10))
-        if (coded, buffer) not in self._readers:
-            self._readers[coded, buffer] = self._open(self.handle, coded, buffer)
-        return self._readers[coded, buffer]
-
-    def _open(self, file: Any, coded: tuple[int, ...], buffer: int) -> Any:
-        options = {"read_dictionary": list(coded), "buffer_size": buffer, **_OPTIONS}
-        return pq.ParquetFile(file, metadata=self.metadata, **options).reader
 
 
 def _identify(piece: Piece, handle: pa.NativeFile) -> int:

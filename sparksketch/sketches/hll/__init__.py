@@ -33,6 +33,7 @@ class HyperLogLog(SingleGroup[HllGroups]):
 
     answers = "distinct"
     ignores_order = True
+    ignores_repeats = True
     magic = b".." + bytes([FAMILY])
     weighted = False
     purpose = Purpose.HASH

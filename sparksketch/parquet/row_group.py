@@ -1,0 +1,96 @@
+"""Reading a row group's columns side by side: the flat ones ourselves, the rest by pyarrow."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from sparksketch.arrow.buffers import Array, decoded, from_numpy
+from sparksketch.errors import Unscannable
+from sparksketch.hashing.arrays import dictionary_codes
+from sparksketch.parquet import batch_sizes
+from sparksketch.parquet.flat import FlatColumn
+
+_TEXT = (pa.string(), pa.binary())
+
+
+class RowGroupReader:
+    """Moves through the rows in batches. A flat column is decoded only where it is asked for."""
+
+    def __init__(
+        self,
+        rows: int,
+        batch_rows: int,
+        flat: Mapping[str, FlatColumn],
+        others: Iterator[pa.RecordBatch] | None,  # with the columns under their wanted names
+        conform: Callable[[str, pa.Array], pa.Array],
+    ) -> None:
+        self._rows, self._batch_rows, self._conform = rows, batch_rows, conform
+        self._flat, self._others = flat, others
+        self._held: pa.RecordBatch | None = None  # of the others, from the current row on
+        self._unread: set[str] = set()
+        self.start = self.size = 0  # of the current batch
+
+    def advance(self) -> bool:
+        """Go to the next batch, if there is one."""
+        for name in self._unread:
+            self._flat[name].skip(self.size)
+        self._unread = set(self._flat)
+        self.start += self.size
+        passed, self.size = self.size, min(self._batch_rows, self._rows - self.start)
+        if self._others is not None:
+            if self._held is not None and passed < len(self._held):
+                self._held = self._held.slice(passed)
+            else:
+                self._held = next(self._others, None)
+            if (self._held is None) != (self.size == 0):
+                raise Unscannable("a row group has another number of rows than its footer says")
+            self.size = min(self.size, 0 if self._held is None else len(self._held))
+        texts = max(1, sum(column.is_text for column in self._flat.values()))
+        for column in self._flat.values() if self.size else ():
+            self.size = column.available(self.size, batch_sizes.BATCH_BYTES // texts)
+        return self.size > 0
+
+    def column(self, name: str, rows: Array | None) -> pa.Array:
+        """These ascending rows of the batch, or all. Each column can be asked for once."""
+        if name in self._flat:
+            self._unread.remove(name)
+            found = self._flat[name].read(self.size, rows)
+            is_number = pa.types.is_dictionary(found.type) and found.type.value_type not in _TEXT
+            if is_number and 2 * len(found.dictionary) > len(found):  # codes would save no hashing
+                found = decoded(found)
+        else:
+            assert self._held is not None
+            found = self._held.column(name).slice(0, self.size)
+            found = found if rows is None else found.take(from_numpy(rows))
+        return self._conform(name, found)
+
+    def skip_codes(self) -> None:
+        """Pass the dictionary codes that come next in its one flat column, which has been read."""
+        (column,) = self._flat.values()
+        while left := self._rows - self.start - self.size:
+            count = column.available(min(left, self._batch_rows), sys.maxsize)
+            if not column.is_coded:
+                break
+            column.skip(count)
+            self.start += count
+
+
+class SeenEntries:
+    """Tells when a column's codes can bring nothing new. A dictionary may have unused entries."""
+
+    def __init__(self, may_have_nulls: bool) -> None:
+        self._may_have_nulls = may_have_nulls
+        self._seen: Array | None = None
+
+    def all_after(self, values: pa.Array) -> bool:
+        """Whether every entry has occurred, and null if it can, once these values have."""
+        if not pa.types.is_dictionary(values.type) or len(values.dictionary) > len(values):
+            return False
+        if self._seen is None:
+            self._seen = np.append(np.zeros(len(values.dictionary), bool), not self._may_have_nulls)
+        self._seen[dictionary_codes(values)] = True
+        return bool(self._seen.all())
