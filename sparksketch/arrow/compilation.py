@@ -1,76 +1,27 @@
-"""Compiled kernels: how they are declared and cached, and the low-level helpers that they call.
+"""Compiled kernels: how they are declared, and the low-level helpers that they call.
 
 Kernels check no bounds. Whatever calls one with stored bytes validates them first.
 """
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
-import os
-import pickle
 from collections.abc import Callable
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import caching, cgutils, serialize
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from sparksketch.arrow.buffers import Array
-
-
-class _CheckedCacheFiles:
-    """Numba's files for one kernel, with a checksum, since damaged machine code would crash.
-
-    An entry also names its source and signature. Numba writes the index first, so after a failed
-    write the index can point to a file that holds another one.
-    """
-
-    def __init__(self, files: Any) -> None:
-        self.files = files
-
-    def flush(self) -> None:
-        self.files.flush()
-
-    def save(self, key: Any, data: Any) -> None:
-        payload = serialize.dumps((self.files._source_stamp, key, data))
-        self.files.save(key, (hashlib.sha256(payload).digest(), payload))
-
-    def load(self, key: Any) -> Any:
-        entry = self.files.load(key)
-        if entry is None or entry[0] != hashlib.sha256(entry[1]).digest():
-            return None
-        stamp, stored_key, data = pickle.loads(entry[1])
-        return data if (stamp, stored_key) == (self.files._source_stamp, key) else None
-
-
-class _OptionalCache(caching.FunctionCache):
-    """A cache whose failures cost a compilation and nothing else."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file: Any = _CheckedCacheFiles(self._cache_file)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # a damaged pickle can raise anything
-            with contextlib.suppress(OSError):
-                self.flush()  # an empty index, so that the new code can be saved
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(Exception):  # a full or read-only folder, or a damaged index in it
-            super().save_overload(signature, compiled)
+from sparksketch.arrow.kernel_cache import KernelCache
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first use, and keep the result on disk where Numba has somewhere to put it."""
+    """Compile on first use, once for each machine: see `kernel_cache`."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    if os.path.isfile(function.__code__.co_filename):  # not so in a --py-files zip
-        with contextlib.suppress(RuntimeError, OSError):  # no cache folder is writable
-            compiled._cache = _OptionalCache(function)
+    compiled._cache = cache = KernelCache(compiled)
+    compiled.compile = cache.one_at_a_time(compiled.compile)
     return compiled
 
 

@@ -1,0 +1,162 @@
+"""Compiled kernels on disk, in place of Numba's own cache.
+
+Numba's goes by the path and time of a kernel's own file. So it keeps stale code after an edit to a
+helper in another file, and cannot be carried in an archive. Here a file is named for all the code
+and constants that went into it. Any failure of the cache costs a compilation and nothing else.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import pkgutil
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching, compiler, compiler_lock, serialize
+
+PACKAGE = "sparksketch"
+_IN_PACKAGE = "__pycache__/kernels"
+
+
+def folders() -> Iterator[Path]:
+    """Where kernels may be kept, best first."""
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, PACKAGE)
+        return
+    yield Path(__file__).parent.parent / _IN_PACKAGE
+    with suppress(RuntimeError):  # there is no home folder
+        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", PACKAGE)
+    with suppress(OSError, AttributeError):  # anyone may make a folder here, and the files are code
+        folder = Path(tempfile.gettempdir(), f"{PACKAGE}-{os.getuid()}")
+        folder.mkdir(0o700, exist_ok=True)
+        facts = folder.lstat()
+        if facts.st_uid == os.getuid() and facts.st_mode == stat.S_IFDIR | 0o700:
+            yield folder
+
+
+def writable_folder() -> Path | None:
+    """The one that new kernels go to."""
+    for folder in folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
+
+
+def _described(value: Any, names: frozenset[str], seen: set[int]) -> str:
+    """Text that changes if anything does that compiled code would take from this value."""
+    options = getattr(value, "targetoptions", "")
+    value = getattr(value, "py_func", None) or getattr(value, "_defn", value)  # Numba's wrappers
+    if isinstance(value, FunctionType | ModuleType):
+        name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+        if name.partition(".")[0] in ("numba", "numpy", "llvmlite", *sys.stdlib_module_names):
+            return f"{name}.{value.__name__}"
+    if isinstance(value, ModuleType):
+        used = sorted(names & vars(value).keys())
+        return repr([_described(vars(value)[name], frozenset(), seen) for name in used])
+    if isinstance(value, FunctionType):
+        if id(value) in seen:
+            return value.__qualname__
+        seen.add(id(value))
+        codes = list(_codes(value.__code__))
+        names = frozenset(name for code in codes for name in code.co_names)
+        known = [value.__globals__[name] for name in sorted(names & value.__globals__.keys())]
+        known += [cell.cell_contents for cell in value.__closure__ or ()]
+        constants = [c for code in codes for c in code.co_consts if not isinstance(c, CodeType)]
+        parts = [_described(part, names, seen) for part in (*known, *constants, value.__defaults__)]
+        return repr([options, [(code.co_code, code.co_names) for code in codes], parts])
+    if isinstance(value, np.ndarray):
+        return repr([value.dtype, value.shape, value.tobytes()])
+    return repr(value)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+class KernelCache(caching.NullCache):
+    """A kernel's files, one for each signature. Damaged code would crash, so each has a checksum."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def _file_name(self, signature: Any) -> str:
+        function, machine = self._dispatcher.py_func, self._dispatcher.targetctx.codegen()
+        versions = sys.implementation.cache_tag, numba.__version__, np.__version__
+        code = _described(self._dispatcher, frozenset(), set())
+        key = repr([function.__module__, code, signature, versions, machine.magic_tuple()])
+        return f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+
+    def _copies(self, name: str) -> Iterator[bytes]:
+        with suppress(OSError):  # the package may be in a zip
+            yield pkgutil.get_data(PACKAGE, f"{_IN_PACKAGE}/{name}") or b""
+        for folder in folders():
+            with suppress(OSError):
+                yield (folder / name).read_bytes()
+
+    def _stored(self, name: str) -> bytes | None:
+        sound = (data for data in self._copies(name) if data[:32] == _checksum(name, data[32:]))
+        return next((data[32:] for data in sound), None)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """For Numba: the compiled kernel, or None."""
+        if (data := self._stored(self._file_name(signature))) is None:
+            return None
+        context.refresh()
+        return compiler.CompileResult._rebuild(context, *pickle.loads(data))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        """For Numba."""
+        if (folder := writable_folder()) is None or compiled.library.has_dynamic_globals:
+            return
+        name, data = self._file_name(signature), serialize.dumps(compiled._reduce())
+        draft = folder / f"{name}.{os.getpid()}"
+        try:
+            draft.write_bytes(_checksum(name, data) + data)
+            draft.replace(folder / name)
+        except OSError:  # the disk is full
+            with suppress(OSError):
+                draft.unlink()
+
+    def one_at_a_time(self, compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Numba's `compile`, such that a machine's workers wait for one of them to do it."""
+
+        def compile_or_wait(signature: Any) -> Any:
+            name = self._file_name(signature)
+            with compiler_lock.global_compiler_lock, ExitStack() as held:
+                if self._stored(name) is None and (folder := writable_folder()):
+                    held.enter_context(_locked(folder / f"{name}.lock"))
+                return compile(signature)
+
+        return compile_or_wait
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system releases it if its holder dies. Without locks, each worker compiles."""
+    with ExitStack() as held:
+        with suppress(OSError, ImportError):
+            import fcntl
+
+            fcntl.lockf(held.enter_context(path.open("w")), fcntl.LOCK_EX)
+        yield
+    with suppress(OSError):
+        path.unlink()
