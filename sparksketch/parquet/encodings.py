@@ -14,6 +14,8 @@ from sparksketch.arrow.compilation import copy_16_bytes, kernel, load_word, read
 from sparksketch.parquet.pages import require, varint
 
 SLACK = 16  # bytes that a buffer for strings needs beyond its contents
+_SHORT = 32
+_JULIAN_1970, _DAY_MICROSECONDS = 2_440_588, 86_400_000_000
 _NEXT, _LEFT, _VALUE, _BIT = range(4)  # a hybrid's state; _VALUE is -1 in a bit-packed run
 
 
@@ -97,7 +99,16 @@ def _copy_strings(data: Array, at: int, count: int, picks: Array, ends: Array, o
     """
     end: Any = np.int64(ends[0])
     size, number = len(data), -1
+    last_start, last_end = size - 4 - _SHORT, len(out) - _SHORT
     for pick in range(len(picks) + 1):
+        if pick < len(picks) and picks[np.uint64(pick)] == number + 1 and at <= last_start:
+            length = read_u32(data, at)
+            if length <= _SHORT and end <= last_end:  # the usual case, with no branch on the length
+                copy_16_bytes(out, end, data, at + 4)
+                copy_16_bytes(out, end + 16, data, at + 20)
+                at, end, number = at + 4 + length, end + length, number + 1
+                ends[np.uint64(pick + 1)] = end
+                continue
         wanted = picks[np.uint64(pick)] if pick < len(picks) else count - 1
         length = 0
         while number < wanted:
@@ -136,3 +147,20 @@ class PlainStrings:
         require(len(ends) > len(picks), "there is no room for its offsets")
         self._at = _copy_strings(self._data, self._at, count, picks, ends, out)
         require(self._at >= 0, "a string runs past its end")
+
+
+@kernel
+def _int96_micros(data: Array, out: Array) -> bool:
+    in_range = True
+    for i in range(len(out)):
+        micros, day = load_word(data, 12 * i) // np.uint64(1000), read_u32(data, 12 * i + 8)
+        in_range &= (micros < np.uint64(_DAY_MICROSECONDS)) & (day < 1 << 26)
+        out[i] = (day - _JULIAN_1970) * _DAY_MICROSECONDS + np.int64(micros)
+    return in_range
+
+
+def int96_micros(data: Array) -> Array:
+    """Since 1970, from the nanoseconds within a day and then the Julian day, in 12 bytes each."""
+    out = np.empty(len(data) // 12, np.int64)
+    require(_int96_micros(data, out), "an INT96 timestamp is out of range")
+    return out

@@ -18,11 +18,11 @@ from sparksketch.arrow.buffers import Array, binary_view, bitmap, frozen
 from sparksketch.hashing.arrays import keep_hashes
 from sparksketch.parquet import pages
 from sparksketch.parquet.batch_sizes import BATCH_ROWS
-from sparksketch.parquet.encodings import SLACK, Hybrid, PlainStrings
+from sparksketch.parquet.encodings import SLACK, Hybrid, PlainStrings, int96_micros
 from sparksketch.parquet.pages import ColumnChunk, Page, require
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
-_INT96 = np.dtype([("nanoseconds", "<i8"), ("day", "<i4")])
+_INT96 = np.dtype("V12")
 _STORED: dict[str, Any] = {
     "INT32": "<i4",
     "INT64": "<i8",
@@ -30,7 +30,6 @@ _STORED: dict[str, Any] = {
     "DOUBLE": "<f8",
     "INT96": _INT96,
 }
-_JULIAN_1970, _DAY_MICROSECONDS = 2_440_588, 86_400_000_000
 _LARGEST_TEXT = 2**31 - 1 - SLACK  # offsets are 32 bits
 _ALL = frozen(np.arange(BATCH_ROWS))
 
@@ -57,15 +56,8 @@ def decoded_type(found: pa.DataType, leaf: Any, column: Any) -> pa.DataType | No
 def _plain_numbers(data: Array, first: int, count: int, dtype: np.dtype) -> Array:
     size = dtype.itemsize
     require((first + count) * size <= len(data), "it has too few values")
-    values = data[first * size : (first + count) * size].view(dtype)
-    if dtype != _INT96:
-        return values
-    micros, days = values["nanoseconds"] // 1000, values["day"].astype(np.int64)
-    in_range = (
-        micros.view(np.uint64).max(initial=0) < _DAY_MICROSECONDS and days.min(initial=0) >= 0
-    )
-    require(in_range and days.max(initial=0) < 2**26, "an INT96 timestamp is out of range")
-    return (days - _JULIAN_1970) * _DAY_MICROSECONDS + micros
+    stored = data[first * size : (first + count) * size]
+    return int96_micros(stored) if dtype == _INT96 else stored.view(dtype)
 
 
 @lru_cache(64)

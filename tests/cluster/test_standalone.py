@@ -85,14 +85,14 @@ def test_an_install_and_a_home_that_cannot_be_written(submit, make_python, data,
     for file in tmp_path.rglob("__init__.py"):
         (file.parent / "__pycache__").touch()
     home = tmp_path / "sparksketch" / "py.typed" / "home"
-    variables = {"PYTHONPATH": tmp_path, "HOME": home, "XDG_CACHE_HOME": home}
+    variables = {"PYTHONPATH": tmp_path, "HOME": home, "XDG_CACHE_HOME": home, "TMPDIR": home}
     options = [
         part for k, v in variables.items() for part in ("--conf", f"spark.executorEnv.{k}={v}")
     ]
     arguments = ROOT / "jobs" / "distinct.py", data, "--column", "user", "--json"
     done = submit(*options, *arguments, python=make_python(dependencies=True))
     assert json.loads(done.stdout)["estimate"] == 700, done.stderr
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("kernels"))
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -312,3 +313,9 @@ def test_bad_input_gets_one_line(run, data, arguments, message):
     result = run(*[argument.format(data) for argument in arguments])
     assert (result.code, result.out, result.err.count("\n")) == (1, "", 1)
     assert message in result.err
+
+
+@pytest.mark.slow
+def test_compile_says_where_the_kernels_are(run):
+    result = run("compile")
+    assert list(Path(result.err.split("are in ")[1].strip()).iterdir())
