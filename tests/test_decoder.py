@@ -162,6 +162,10 @@ def test_pages_in_which_no_row_passes_are_not_read(tmp_path, pages_read):
     numbers, options = np.arange(10_000), {**SMALL_PAGES, "use_dictionary": False}
     path = write(tmp_path / "a", options, v=numbers, wanted=np.isin(numbers, [5, 7, 9950]))
     assert (ours(path, pa.int64(), filtered=True).to_pylist(), len(pages_read)) == ([5, 7, 9950], 2)
+    assert (taken(path, pa.int64(), np.array([3, 5000])).to_pylist(), len(pages_read)) == (
+        [3, 5000],
+        4,
+    )
 
 
 @pytest.mark.parametrize(

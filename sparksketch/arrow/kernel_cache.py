@@ -89,7 +89,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 class KernelCache(caching.NullCache):
-    """A kernel's files, one for each signature. Damaged code would crash, so each has a checksum."""
+    """A kernel's files, one for each signature, with checksums, since damaged code would crash."""
 
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
