@@ -15,6 +15,10 @@ SLOW_SECONDS = 15  # anything slower runs once: its noise is small beside its ti
 BUILT_IN, EXACT, DUCKDB = PEERS = "Spark's sketch", "exact SQL", "DuckDB"  # each has a column
 
 
+class Timed(float):
+    """The result of work that has timed itself, in seconds."""
+
+
 @dataclass
 class Peer:
     name: str
@@ -29,34 +33,39 @@ class Case:
     peers: list[Peer] = field(default_factory=list)
     check: Callable[[object], None] | None = None
     before: Callable[[], object] = lambda: None  # not timed
+    error: Callable[[object], float] | None = None  # of our result, or a peer's
 
 
 def workers():
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             if "pyspark.daemon" in process.cmdline():
-                yield Path(f"/proc/{process.pid}")
+                yield process
 
 
-def reset_peaks():
-    for folder in workers():
-        with suppress(OSError):
-            (folder / "clear_refs").write_text("5")
+def end_workers():
+    """So that no earlier case adds to a peak. Their parent, Spark's daemon, forks new ones."""
+    forked = [w for w in workers() if w.parent() in set(workers())]
+    for worker in forked:
+        worker.terminate()
+    psutil.wait_procs(forked, timeout=2)
 
 
 def peak_megabytes():
-    """The highest resident size of any worker since `reset_peaks`. It needs Linux."""
+    """The highest resident size of any worker. It needs Linux."""
     peaks = [0]
-    for folder in workers():
+    for worker in workers():
         with suppress(OSError):
-            peaks.append(int(re.search(r"VmHWM:\s+(\d+)", (folder / "status").read_text())[1]))
+            peaks.append(
+                int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1])
+            )
     return max(peaks) * 1024 // 10**6
 
 
 def timed(work):
     start = time.perf_counter()
     result = work()
-    return time.perf_counter() - start, result
+    return result if isinstance(result, Timed) else time.perf_counter() - start, result
 
 
 def times(work, before=lambda: None):
@@ -72,8 +81,8 @@ def times(work, before=lambda: None):
 
 
 def measure(case, known):
-    """`known` keeps each peer's time, for cases that share one."""
-    reset_peaks()
+    """`known` keeps each peer's times and result, for cases that share one."""
+    end_workers()
     seconds, result = times(case.work, case.before)
     megabytes = peak_megabytes()
     if case.check:
@@ -81,12 +90,15 @@ def measure(case, known):
     peers = []
     for peer in case.peers:
         if peer.work not in known:
-            known[peer.work] = min(times(peer.work)[0])
-        took = known[peer.work] * peer.scale
-        ratio = took / min(seconds)
-        peers.append({"name": peer.name, "seconds": took, "ratio": ratio})
+            known[peer.work] = times(peer.work)
+        theirs, answer = known[peer.work]
+        took = min(theirs) * peer.scale
+        error = case.error and case.error(answer)
+        peers.append(
+            {"name": peer.name, "seconds": took, "ratio": took / min(seconds), "error": error}
+        )
     facts = {"first": seconds[0], "seconds": min(seconds), "megabytes": megabytes}
-    return {"name": case.name, **facts, "peers": peers}
+    return {"name": case.name, **facts, "error": case.error and case.error(result), "peers": peers}
 
 
 def markdown(results):
@@ -99,15 +111,21 @@ def markdown(results):
             "first, s": f"{result['first']:.1f}",
             "worker, MB": str(result["megabytes"]),
         }
+        if result["error"] is not None:
+            row["error"] = f"{result['error']:.2%}"
         for peer in result["peers"]:
             decimals = (peer["ratio"] < 2) + (peer["ratio"] < 20)
             ratio = f"{peer['ratio']:.{decimals}f}×"
+            if peer["error"] is not None:
+                ratio += f" ({peer['error']:.2%})"
             if peer["name"] in PEERS:
                 row[peer["name"]] = ratio
             else:
                 row["other"] = f"{ratio} {peer['name']}"
         rows.append(row)
-    _, *numbers = [c for c in (*list(rows[0])[:4], *PEERS, "other") if any(c in r for r in rows)]
+    _, *numbers = [
+        c for c in (*list(rows[0])[:4], "error", *PEERS, "other") if any(c in r for r in rows)
+    ]
     lines = [["work", *numbers], ["---", *["---" if c == "other" else "--:" for c in numbers]]]
     lines += [[row.get(column, "") for column in lines[0]] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

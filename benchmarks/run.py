@@ -10,12 +10,14 @@ from pathlib import Path
 
 import click
 import lakes
+import native
 import pipelines
 import queries
 import table
 from cases import Suite
 from measure import markdown, measure
 
+import sparksketch as ss
 from sparksketch.spark.session import get_session
 
 DATA = Path(".data").resolve()
@@ -51,9 +53,14 @@ def main(only):
     events = table.generate(DATA / "events")
     spark = get_session(SETTINGS)
     copy = written_by_spark(spark, events)
+    for _ in range(5):  # so that the JVM has compiled its own code before anything is timed
+        ss.count_distinct(copy, "country").collect()
+        spark.read.parquet(copy).selectExpr("hll_sketch_agg(country)").collect()
     sections = {
         "Written by pyarrow": chain(questions(spark, events), Suite(spark, events).cold()),
         "Written by Spark": questions(spark, copy),
+        "A native engine": native.distinct_cases(spark, copy),
+        "First calls": native.first_calls(copy),
         "Queries": queries.sql_cases(spark, copy, DATA),
         "Tables": lakes.table_cases(events, DATA),
         "Store": pipelines.store_cases(spark, DATA),

@@ -15,7 +15,7 @@ from helpers import write
 from sparksketch.arrow.buffers import decoded, frozen, whole
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.steps import Keep
-from sparksketch.expressions.tree import Field
+from sparksketch.expressions.tree import Call, Field
 from sparksketch.hashing import arrays
 from sparksketch.parquet import batch_sizes, checksums, pages
 from sparksketch.parquet.reader import open_piece, read_chunks
@@ -110,7 +110,7 @@ def test_all_rows_or_some_of_random_files(tmp_path, monkeypatch):
         assert same(ours(path, values.type, filtered=True), values.filter(wanted)), seed
         assert same(taken(path, values.type, np.flatnonzero(wanted)), values.filter(wanted)), seed
         distinct = ours(path, values.type, ignores_repeats=True)
-        assert len(distinct.unique()) == len(values.unique()), seed
+        assert len(distinct.drop_null().unique()) == len(values.drop_null().unique()), seed
 
 
 def damaged(rng, data, start, end):
@@ -170,13 +170,29 @@ def test_pages_in_which_no_row_passes_are_not_read(tmp_path, pages_read):
 
 @pytest.mark.parametrize(
     ("entries", "last", "most_pages"),
-    [("ab", 0, 11), ("abc", 0, 101), ("abc", 2, 101), ("ab", None, 101)],
+    [("ab", 0, 11), ("abc", 0, 101), ("abc", 2, 101)],
 )
 def test_codes_are_read_until_every_entry_is_seen(tmp_path, pages_read, entries, last, most_pages):
     values = pa.DictionaryArray.from_arrays([0, 1] * 4999 + [0, last], list(entries))
     path = write(tmp_path / "a", {**SMALL_PAGES, "store_schema": False}, v=values)
     found = ours(path, pa.string(), ignores_repeats=True)
     assert (set(found.to_pylist()), len(pages_read)) == (set(values.to_pylist()), most_pages)
+
+
+def test_a_late_null_is_found_where_an_expression_could_count_it(tmp_path, pages_read):
+    path = write(tmp_path / "a", SMALL_PAGES, v=["a"] * 9999 + [None])
+    spec, piece = spec_of(path, {"v": pa.string()}, ignores_repeats=True)
+    read = replace(spec.reads[0], outputs={"v": Call("is null", (Field("v"),))})
+    chunks = read_chunks(replace(spec, reads=[read]), [piece])
+    assert joined([c.columns["v"].array for c in chunks], pa.bool_()).true_count == 1
+
+
+def test_a_miscounted_page_that_a_sample_passes_is_noticed(tmp_path, pages_read):
+    path = tmp_path / "a"
+    write(path, {**SMALL_PAGES, "use_dictionary": False}, v=np.arange(10_000))
+    path.write_bytes(path.read_bytes().replace(b"\x2c\x15\xc8\x01", b"\x2c\x15\xca\x01", 1))
+    with pytest.raises(Unscannable, match="too many rows"):
+        taken(path, pa.int64(), np.array([500]))
 
 
 def test_a_dictionary_is_hashed_once_for_its_row_group(tmp_path, pages_read, monkeypatch):

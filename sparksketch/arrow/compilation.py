@@ -20,6 +20,8 @@ from sparksketch.arrow.kernel_cache import KernelCache
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, once for each machine: see `kernel_cache`."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    if numba.config.DISABLE_JIT:
+        return compiled
     compiled._cache = cache = KernelCache(compiled)
     compiled.compile = cache.one_at_a_time(compiled.compile)
     return compiled

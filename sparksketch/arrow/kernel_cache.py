@@ -75,10 +75,14 @@ def _described(value: Any, names: frozenset[str], seen: set[int]) -> str:
         known += [cell.cell_contents for cell in value.__closure__ or ()]
         constants = [c for code in codes for c in code.co_consts if not isinstance(c, CodeType)]
         parts = [_described(part, names, seen) for part in (*known, *constants, value.__defaults__)]
-        return repr([options, [(code.co_code, code.co_names) for code in codes], parts])
+        return repr(
+            [options, [(code.co_code, code.co_names, code.co_varnames) for code in codes], parts]
+        )
     if isinstance(value, np.ndarray):
         return repr([value.dtype, value.shape, value.tobytes()])
-    return repr(value)
+    if isinstance(value, tuple):
+        return repr([_described(part, names, seen) for part in value])
+    return repr([value, getattr(value, "_fields", None)])
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -98,7 +102,8 @@ class KernelCache(caching.NullCache):
         function, machine = self._dispatcher.py_func, self._dispatcher.targetctx.codegen()
         versions = sys.implementation.cache_tag, numba.__version__, np.__version__
         code = _described(self._dispatcher, frozenset(), set())
-        key = repr([function.__module__, code, signature, versions, machine.magic_tuple()])
+        target = machine.magic_tuple(), numba.config.BOUNDSCHECK, int(numba.config.OPT)
+        key = repr([function.__module__, code, signature, versions, target])
         return f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
     def _copies(self, name: str) -> Iterator[bytes]:

@@ -37,17 +37,15 @@ class ScanRoute(Route):
         reading = partial(on_pieces, work, self.scan.spec)
         return map_tasks(self.spark, self.scan.tasks(), reading, schema)
 
-    def _scan_for(self, query: Query) -> Scan:
-        ignores = not query.prepare and all(m.ignores_repeats for m in query.measures.values())
-        return replace(self.scan, spec=replace(self.scan.spec, ignores_repeats=ignores))
-
     def totals(self, query: Query) -> GroupTable:
-        work = partial(on_pieces, partial(gather, query), self._scan_for(query).spec)
+        ignores = not query.prepare and all(m.ignores_repeats for m in query.measures.values())
+        spec = replace(self.scan.spec, ignores_repeats=ignores)
+        work = partial(on_pieces, partial(gather, query), spec)
         found = reduce_tasks(self.spark, self.scan.tasks(), work, partial(combine, query))
         return (found or Gathered({})).table(query)
 
     def few_groups(self, query: Query) -> GroupTable | None:
-        return merged_on_driver(self.spark, self._scan_for(query), query)
+        return merged_on_driver(self.spark, self.scan, query)
 
     def partials(self, query: Query) -> DataFrame:
         # Spark does not join the small partitions of a result that it caches, so say how many.

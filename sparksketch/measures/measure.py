@@ -83,7 +83,7 @@ class Measure(ABC):
 
     @property
     def ignores_repeats(self) -> bool:
-        """Whether a row that equals an earlier one changes nothing."""
+        """Whether a row changes nothing if it equals an earlier one, or has only nulls."""
         return False
 
     def jvm_form(self, columns: Mapping[str, Column]) -> Column | None:

@@ -140,6 +140,10 @@ class FlatColumn:
         """Whether the rows that are available are dictionary codes."""
         return self._ahead[0].is_coded
 
+    def list_all_pages(self) -> None:
+        """Read the remaining headers, which raises unless their rows add up."""
+        deque(self._coming(), maxlen=0)
+
     def _coming(self) -> Iterator[Page]:
         yield from list(self._ahead)
         while self._unlisted:

@@ -20,7 +20,7 @@ from sparksketch.arrow.buffers import Array, Columns, decoded, from_numpy
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.record import Range
 from sparksketch.expressions.steps import Keep, Rows, Step, columns_needed, through
-from sparksketch.expressions.tree import Expression, evaluate_all, fields_of, may_match
+from sparksketch.expressions.tree import Expression, Field, evaluate_all, fields_of, may_match
 from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
 from sparksketch.parquet import conform
@@ -200,7 +200,9 @@ class ParquetPiece:
         else:
             return None
         column = group.column(self._leaves[name][0])
-        statistics = column.statistics if column.physical_type != "INT96" else None
+        stated = self.metadata.schema.column(self._leaves[name][0]).physical_type
+        # pyarrow aborts the process at statistics of another type than the schema's.
+        statistics = column.statistics if column.physical_type == stated != "INT96" else None
         if statistics is None or not statistics.has_min_max:
             return None
         least, greatest = statistics.min_raw, statistics.max_raw
@@ -217,14 +219,16 @@ class ParquetPiece:
         wanted = list(outputs.values())
         filters = list(takewhile(lambda step: isinstance(step, Keep), self.read.steps))
         steps = self.read.steps[len(filters) :]
-        passing = self._passing(group, filters, columns_needed(steps, wanted))
+        passing = self._passing(group, filters, columns_needed(steps, wanted), wanted)
         for rows in through(steps, wanted, passing):
             found = _evaluated(outputs, rows.columns, rows.size)
             yield Chunk(
                 {name: Values(array) for name, array in found.items()}, rows.size, rows.origin
             )
 
-    def _passing(self, group: int, filters: Sequence[Step], wanted: set[str]) -> Iterator[Rows]:
+    def _passing(
+        self, group: int, filters: Sequence[Step], wanted: set[str], outputs: Sequence[Expression]
+    ) -> Iterator[Rows]:
         """The rows that are not deleted and pass the filters.
 
         A column is read when it is first needed, and only for the rows that are left by then.
@@ -232,7 +236,7 @@ class ParquetPiece:
         wanted = wanted & {*self.read.stored, *self.piece.file.constants}  # steps add the others
         needed = [wanted | columns_needed(filters[i:], ()) for i in range(len(filters) + 1)]
         tested = [columns_needed([step], ()) for step in filters]
-        reader, seen = self._reader(group, needed[0]), self._seen_entries(group, needed[0])
+        reader, seen = self._reader(group, needed[0]), self._seen_entries(group, needed[0], outputs)
         while reader.advance():
             origin = Origin(self.identity, self._starts[group] + reader.start)
             rows, is_exhausted = Rows({}, reader.size, origin), False
@@ -252,15 +256,17 @@ class ParquetPiece:
             if is_exhausted:
                 reader.skip_codes()
 
-    def _seen_entries(self, index: int, names: set[str]) -> tuple[str, SeenEntries] | None:
+    def _seen_entries(
+        self, index: int, names: set[str], outputs: Sequence[Expression]
+    ) -> tuple[str, SeenEntries] | None:
         """If only one column varies and repeated rows are of no use: its name, and a tracker."""
         stored = names & self._found.keys()
         if not self.spec.ignores_repeats or len(stored) != 1 or not self._flat_type(index, *stored):
             return None
         (name,) = stored
-        known = self.metadata.row_group(index).column(self._leaves[name][0]).statistics
-        has_no_nulls = known is not None and known.has_null_count and known.null_count == 0
-        return name, SeenEntries(may_have_nulls=not has_no_nulls)
+        is_nullable = self.metadata.schema.column(self._leaves[name][0]).max_definition_level > 0
+        as_it_is = all(isinstance(output, Field) and output.name == name for output in outputs)
+        return name, SeenEntries(needs_null=is_nullable and not as_it_is)
 
     def take(
         self, group: int, picks: Iterator[tuple[Array, Array]], outputs: Mapping[str, Expression]
@@ -288,6 +294,8 @@ class ParquetPiece:
                 taken = {name: decoded(array) for name, array in found.items()}
                 yield _evaluated(outputs, taken, here), numbers[:here]
                 rows, numbers = rows[here:], numbers[here:]
+        if reader.size:
+            reader.check_row_counts()
 
     def _columns(self, reader: RowGroupReader, names: Iterable[str], rows: Array | None) -> Columns:
         """These rows of the reader's batch, or all."""

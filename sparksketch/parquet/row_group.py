@@ -68,6 +68,11 @@ class RowGroupReader:
             found = found if rows is None else found.take(from_numpy(rows))
         return self._conform(name, found)
 
+    def check_row_counts(self) -> None:
+        """For a reader that stops early: a miscounted page that it passed would shift the rows."""
+        for column in self._flat.values():
+            column.list_all_pages()
+
     def skip_codes(self) -> None:
         """Pass the dictionary codes that come next in its one flat column, which has been read."""
         (column,) = self._flat.values()
@@ -82,15 +87,15 @@ class RowGroupReader:
 class SeenEntries:
     """Tells when a column's codes can bring nothing new. A dictionary may have unused entries."""
 
-    def __init__(self, may_have_nulls: bool) -> None:
-        self._may_have_nulls = may_have_nulls
+    def __init__(self, needs_null: bool) -> None:
+        self._needs_null = needs_null
         self._seen: Array | None = None
 
     def all_after(self, values: pa.Array) -> bool:
-        """Whether every entry has occurred, and null if it can, once these values have."""
+        """Whether every entry has occurred, and null if it must, once these values have."""
         if not pa.types.is_dictionary(values.type) or len(values.dictionary) > len(values):
             return False
         if self._seen is None:
-            self._seen = np.append(np.zeros(len(values.dictionary), bool), not self._may_have_nulls)
+            self._seen = np.append(np.zeros(len(values.dictionary), bool), not self._needs_null)
         self._seen[dictionary_codes(values)] = True
         return bool(self._seen.all())

@@ -79,7 +79,7 @@ class ReadSpec:
     rebases: bool  # whether Spark would convert or refuse ancient dates in files of other writers
     filesystems: Mapping[str, Any] = field(default_factory=dict)  # by "scheme://bucket"
     report: Callable[[str], Any] | None = None  # has the other tasks stopped
-    ignores_repeats: bool = False  # whether a row that equals an earlier one may be left out
+    ignores_repeats: bool = False  # whether repeated rows, and rows of only nulls, may be left out
     deletion_reader: DeletionReader = field(default_factory=DeletionReader)
 
     def reported(self, cause: Unscannable) -> Unscannable:

@@ -142,7 +142,7 @@ class Sketch(ABC):
     weighted: ClassVar[bool] = True
     fractional_weights: ClassVar[bool] = False  # whether its counts can be fractions
     ignores_order: ClassVar[bool] = False  # whether rows in any order give the same bytes
-    ignores_repeats: ClassVar[bool] = False  # whether a value that it has seen changes nothing
+    ignores_repeats: ClassVar[bool] = False  # whether null, or a value it has seen, changes nothing
     compares: ClassVar[bool] = True  # whether values need equality, which maps lack
     purpose: ClassVar[Purpose] = Purpose.COUNT  # how Python values are converted for it
 
