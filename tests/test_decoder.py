@@ -189,7 +189,11 @@ def test_a_late_null_is_found_where_an_expression_could_count_it(tmp_path, pages
 
 def test_a_miscounted_page_that_a_sample_passes_is_noticed(tmp_path, pages_read):
     path = tmp_path / "a"
-    write(path, {**SMALL_PAGES, "use_dictionary": False}, v=np.arange(10_000))
+    write(
+        path,
+        {**SMALL_PAGES, "use_dictionary": False, "data_page_version": "1.0"},
+        v=np.arange(10_000),
+    )
     path.write_bytes(path.read_bytes().replace(b"\x2c\x15\xc8\x01", b"\x2c\x15\xca\x01", 1))
     with pytest.raises(Unscannable, match="too many rows"):
         taken(path, pa.int64(), np.array([500]))

@@ -56,7 +56,9 @@ _JAVA_ZONES = {  # the short names in java.time.ZoneId that the time zone databa
 
 def _calendars(years: Array) -> tuple[Array, Array]:
     """Each year's first day, and a number below 14 for its weekday and its length."""
-    first, following = (y.astype("M8[D]").astype(np.int64) for y in (years, years + 1))
+    first, following = (
+        y.astype("M8[D]").astype(np.int64) for y in (years, years + np.timedelta64(1, "Y"))
+    )
     return first, first % 7 + 7 * (following - first - 365)
 
 

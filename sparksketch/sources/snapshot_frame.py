@@ -32,7 +32,7 @@ from sparksketch.spark.catalyst import VERIFY_CHECKSUMS
 from sparksketch.spark.columns import quoted
 from sparksketch.spark.hadoop_settings import filesystems_for
 from sparksketch.spark.plans import in_session
-from sparksketch.spark.results import local_frame, raising_problems
+from sparksketch.spark.results import local_frame, unless_problem
 from sparksketch.spark.tasks import map_tasks, reduce_tasks
 from sparksketch.spark.types import spark_type
 from sparksketch.storage import split_uri
@@ -232,7 +232,8 @@ def _deleted(spark: SparkSession, files: Sequence[File]) -> DataFrame:
     """The `file` and `row` of each deleted row."""
     work = partial(deleted_positions, filesystems_for(spark, files_and_deletions(files)))
     numbered = [(i, file._replace(statistics=None)) for i, file in enumerate(files)]
-    rows = raising_problems(map_tasks(spark, _shares(spark, numbered), work, DELETED_ROWS))
+    rows = map_tasks(spark, _shares(spark, numbered), work, DELETED_ROWS)
+    rows = rows.select(*[unless_problem(F.col(name)).alias(name) for name in DELETED_ROWS.names])
     return rows.hint("broadcast" if _deleted_rows(files) <= _BROADCAST_ROWS else "merge")
 
 

@@ -136,10 +136,14 @@ def _total_bytes(frame: DataFrame) -> str:
 
 def raising_problems(frame: DataFrame) -> DataFrame:
     """The rows without their PROBLEM column. Any action on them fails if a task reports one."""
-    message = F.concat(F.lit("SketchError: "), F.regexp_replace(PROBLEM, r"^\w+: ", ""))
     # The id, which is never negative, stops Spark from putting a later filter before this one.
-    sound = F.when(F.col(PROBLEM).isNull(), F.monotonically_increasing_id() >= 0)
-    return frame.where(sound.otherwise(F.raise_error(message))).drop(PROBLEM)
+    return frame.where(unless_problem(F.monotonically_increasing_id() >= 0)).drop(PROBLEM)
+
+
+def unless_problem(value: Column) -> Column:
+    """The value; but computing it fails in a row whose PROBLEM is not null."""
+    message = F.concat(F.lit("SketchError: "), F.regexp_replace(PROBLEM, r"^\w+: ", ""))
+    return F.when(F.col(PROBLEM).isNull(), value).otherwise(F.raise_error(message))
 
 
 def _bytes_of(value: str, kind: T.DataType) -> str:

@@ -196,3 +196,13 @@ def test_a_damaged_log_is_named(tmp_path, spark):
     delta_commit(tmp_path, json.loads('{"format-version": 2}'))
     with pytest.raises(SketchError, match="cannot read the log of the Delta table"):
         ss.count_distinct(tmp_path, "id")
+
+
+def test_a_damaged_deletion_vector_fails_the_question(tmp_path, spark):
+    write_deltalake(tmp_path, pa.table({"id": [1, 2, 3]}))
+    delta_delete(tmp_path, lambda file: [0])
+    (vector,) = tmp_path.glob("*.bin")
+    vector.write_bytes(vector.read_bytes()[:-1])
+    for where in (None, "rand() < 2"):
+        with pytest.raises(SketchError, match="cannot read the deleted rows in"):
+            ss.count_distinct(tmp_path, "id", where=where)

@@ -403,9 +403,9 @@ def test_a_statement_is_rewritten_and_runs_once(spark, verdicts, tmp_path):
     assert ": rewritten" in ss.explain(create) and not spark.catalog.tableExists("counts")
     try:
         ss.sql(create)
-        ss.sql(
-            f"INSERT INTO IDENTIFIER(:t) {query.format(':least')}", args={"t": "counts", "least": 0}
-        )
+        # Spark 3.5.1 itself binds no other parameter beside one in IDENTIFIER.
+        name = "counts" if spark.version == "3.5.1" else "IDENTIFIER(:t)"
+        ss.sql(f"INSERT INTO {name} {query.format(':least')}", args={"t": "counts", "least": 0})
         ss.sql(f"WITH q AS ({query.format('?')}) INSERT INTO counts TABLE q;", args=[0])
         assert len(rewritten(verdicts())) == 3
         ss.approximate(ss.sql("INSERT INTO counts VALUES (1)"))
