@@ -30,6 +30,10 @@ def test_a_type_that_spark_refuses_stops_only_its_own_questions(tmp_path, either
         distinct(tmp_path, "v", where="ns IS NULL")
 
 
+def test_a_time_of_day_is_such_a_type(tmp_path, spark):
+    assert distinct(write(tmp_path / "a.parquet", v=[1], t=[datetime.time(10)]), "v") == 1
+
+
 def test_the_other_columns_have_the_types_that_spark_gives(tmp_path, spark):
     kinds = [pa.int8(), pa.uint8(), pa.uint32(), pa.uint64(), pa.float32(), pa.duration("s")]
     kinds += [pa.timestamp("ms"), pa.timestamp("us", "Asia/Tokyo"), pa.date64(), pa.binary(2)]
