@@ -6,8 +6,9 @@ Where that does not work, every footer is read, and the files become a snapshot.
 from __future__ import annotations
 
 import json
+import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import chain
 from urllib.parse import unquote
@@ -29,6 +30,7 @@ from sparksketch.spark import session
 from sparksketch.spark.errors import SPARK_ERRORS, has_class
 from sparksketch.spark.types import arrow_type, nested_types, nullable, spark_type
 
+log = logging.getLogger("sparksketch")
 _CONFLICT = "CONFLICTING_DIRECTORY_STRUCTURES"
 _REFUSED_TYPES = (
     "PARQUET_TYPE_ILLEGAL",
@@ -45,48 +47,46 @@ def open_folders(spark: SparkSession, paths: Sequence[str]) -> Source:
         has_void = any(isinstance(kind, T.NullType) for kind in nested_types(frame.schema))
     except SPARK_ERRORS as error:
         if has_class(error, "UNABLE_TO_INFER_SCHEMA"):
-            _refuse_subfolders(spark, paths, [])
+            if advice := _about_subfolders(spark, paths, []):
+                raise SketchError(advice) from None
         elif has_class(error, _CONFLICT, *_REFUSED_TYPES) and (merged := _merged(spark, paths)):
             return merged
         raise
     files = hadoop.input_files(frame)
     refuse_table_formats(spark, files)
-    if hadoop.skips_files(frame, len(files)):
-        _refuse_subfolders(spark, paths, files)
+    if hadoop.skips_files(frame, len(files)) and (advice := _about_subfolders(spark, paths, files)):
+        log.warning(advice)  # the answer is still that of Spark's SQL
     if has_void and (merged := _merged(spark, paths, frame)):
         return merged  # other files may have values in such a column, which Spark would not see
     return Source(frame, tuple(paths), reopen=cache(partial(_merged, spark, paths, frame)))
 
 
 def _every_file(spark: SparkSession, paths: Sequence[str]) -> list[str]:
-    """At any depth. They must not be a table's."""
-    files = hadoop.input_files(load(spark, paths, "binaryFile", recursiveFileLookup="true"))
-    refuse_table_formats(spark, files)
-    return files
+    """At any depth."""
+    return hadoop.input_files(load(spark, paths, "binaryFile", recursiveFileLookup="true"))
 
 
-def _refuse_subfolders(spark: SparkSession, paths: Sequence[str], listed: Sequence[str]) -> None:
+def _about_subfolders(spark: SparkSession, paths: Sequence[str], listed: Sequence[str]) -> str:
     """Spark skips subfolders that are not partitions. They may be dates, or other tables."""
     skipped = set(_every_file(spark, paths)).difference(listed)
+    if not listed:
+        refuse_table_formats(spark, skipped)
     nested = sorted(uri for uri in skipped if uri.lower().endswith((".parquet", ".parq")))
     if not nested:
-        return
+        return ""
     top = os.path.commonpath([os.path.dirname(uri) for uri in (*nested, *listed)])
     for path in paths:
         if nested[0].startswith((folder := hadoop.listed_form(spark, path)) + "/"):
             top = min(top, folder, key=len) if len(paths) > 1 else folder
     start = paths[0].rstrip("/") if len(paths) == 1 and top == folder else top
 
-    def patterns(uris: Iterable[str]) -> str:
-        found = {"/*" * uri[len(top) :].count("/") + os.path.splitext(uri)[1] for uri in uris}
-        return " ".join(f"'{start}{pattern}'" for pattern in sorted(found))
-
-    choice = f"To read them, pass {patterns([*listed, *nested])}"
-    if listed:
-        choice += f"; to leave them out, pass {patterns(listed)}"
-    raise SketchError(
+    uris = [*listed, *nested]
+    patterns = sorted(
+        {"/*" * uri[len(top) :].count("/") + os.path.splitext(uri)[1] for uri in uris}
+    )
+    return (
         f"Parquet files such as {nested[0]} are in subfolders that are not partitions, which Spark "
-        f"skips. {choice}"
+        f"skips. To read them, pass {' '.join(repr(start + pattern) for pattern in patterns)}"
     )
 
 

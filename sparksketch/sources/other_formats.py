@@ -159,6 +159,7 @@ def _number_types(frame: DataFrame, names: Sequence[str]) -> dict[str, str]:
 
 def where_on_numbers(frame: DataFrame, predicate: str) -> DataFrame:
     """The rows, still as text, that pass a predicate which sees numbers as numbers."""
+    _ = frame.where(predicate).schema  # so that an error names only the file's own columns
     both = frame.withColumn(_TEXT, F.struct("*"))
     return with_numbers(both, predicate).where(predicate).select(f"{_TEXT}.*")
 

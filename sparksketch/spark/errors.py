@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 
 from sparksketch.errors import SketchError
 from sparksketch.spark.shipping import MISSING_PACKAGE
@@ -87,7 +87,8 @@ def explain(error: Exception) -> str:
     chain = causes(error)
     # What a Python worker or `raise_error` raised reaches the driver only as text.
     text = "\n".join(cause.message for cause in chain)
-    if ours := re.search(r"SketchError: (.+?)(?: SQLSTATE.*)?$", text, re.M):
+    ours = re.search(r"SketchError: (.+?)(?: SQLSTATE.*)?$", text, re.M)
+    if ours and not isinstance(error, AnalysisException):  # which prints any in its plan
         return ours[1]
     if missing := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
         return MISSING_PACKAGE.format(missing[1])

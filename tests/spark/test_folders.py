@@ -82,17 +82,14 @@ def test_a_tidy_folder_has_no_footers_read(events, spark, monkeypatch):
     assert distinct(events, "country") == 3
 
 
-def test_subfolders_get_the_pattern_that_reads_them(tmp_path, spark, connect):
-    def advised():
-        with pytest.raises(SketchError, match="subfolders that are not partitions") as error:
-            distinct(tmp_path, "v")
-        return [re.findall("'(.*?)'", part) for part in str(error.value).split(";")]
-
+def test_subfolders_get_the_pattern_that_reads_them(tmp_path, spark, connect, caplog):
     write(tmp_path / "2026" / "01" / "05" / "a.parquet", v=[1, 2])
-    assert advised() == [[f"{tmp_path}/*/*/*/*.parquet"]]
-    assert distinct(*advised()[0], "v") == 2
+    with pytest.raises(SketchError, match="subfolders that are not partitions") as error:
+        distinct(tmp_path, "v")
+    assert distinct(re.findall("'(.*?)'", str(error.value)), "v") == 2
     write(tmp_path / "loose.parquet", v=[3])
-    assert connect or [distinct(patterns, "v") for patterns in advised()] == [3, 1]
+    assert distinct(tmp_path, "v") == 1
+    assert connect or distinct(re.findall("'(.*?)'", caplog.text), "v") == 3
 
 
 def test_several_partitioned_roots_are_their_union(tmp_path, either_route):

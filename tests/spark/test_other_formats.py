@@ -111,9 +111,10 @@ def test_a_format_that_the_name_does_not_tell(tmp_path, spark, lines, run):
 )
 def test_a_file_that_does_not_read_names_the_cause(tmp_path, run, name, text, advice):
     (tmp_path / name).write_text(text)
-    result = run("distinct", tmp_path / name, "-c", "id")
-    assert (result.code, result.out) == (1, "")
-    assert advice in result.err
+    for where in ([], ["--where", "id > 0"]):
+        result = run("distinct", tmp_path / name, "-c", "id", *where)
+        assert (result.code, result.out) == (1, "")
+        assert advice in result.err
 
 
 def test_files_whose_columns_differ_in_order_are_refused(tmp_path, run):

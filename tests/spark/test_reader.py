@@ -175,7 +175,9 @@ def test_the_path_wins_over_a_column_of_the_same_name(tmp_path, agrees):
 
 
 def test_hidden_nested_empty_and_summary_files(tmp_path, agrees):
-    for i, name in enumerate(["a.parquet", "bare", ".b", "_tmp/c.parquet", "d._COPYING_", "sub/e"]):
+    for i, name in enumerate(
+        ["a.parquet", "bare", ".b", "_tmp/c.parquet", "d._COPYING_", "sub/e.parquet"]
+    ):
         write(tmp_path / name, v=[i])
     write(tmp_path / "none.parquet", v=pa.array([], pa.int64()))
     (tmp_path / "zero.parquet").touch()
