@@ -7,7 +7,7 @@ OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==15.0.2 pandas==2.1.4 numpy==1.26.4 numb
 	mmh3==4.1.0 click==8.2.0 rich==13.7.0 datasketches $(TEST_PACKAGES) $(ICEBERG_RUNTIME)
 TEST_PACKAGES = pytest hypothesis scipy psutil sqlalchemy --editable '.[delta,iceberg]'
 ICEBERG_RUNTIME = snowpark-connect-deps-iceberg==1.0.1
-# Pairs of a Spark and a Python, each with the newest libraries that it allows.
+# Pairs of a Spark and a Python, each with the libraries that pip picks.
 MATRIX ?= 3.5-3.12 4.0-3.11 4.1-3.13 4.2-3.14
 
 .PHONY: install demo test lint test-connect test-spark35 test-matrix test-cluster bench charts

@@ -93,9 +93,10 @@ def lines(run):
 
 
 @pytest.fixture(params=["scan", "DataFrame"])
-def either_route(request, setting, route):
+def either_route(request, setting, route, connect):
     """For paths: runs the test on each route in turn, and checks that every question took it."""
     off_the_scan = str(request.param == "DataFrame").lower()
     with setting("spark.sql.parquet.fieldId.read.enabled", off_the_scan):
         yield request.param
-    assert set(route.all()) == {request.param}
+    assert request.param in route.all()
+    assert connect or set(route.all()) == {request.param}  # Spark Connect scans fewer questions

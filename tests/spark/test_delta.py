@@ -206,3 +206,22 @@ def test_a_damaged_deletion_vector_fails_the_question(tmp_path, spark):
     for where in (None, "rand() < 2"):
         with pytest.raises(SketchError, match="cannot read the deleted rows in"):
             ss.count_distinct(tmp_path, "id", where=where)
+
+
+def test_a_shallow_clone_names_files_elsewhere(tmp_path, either_route):
+    add = delta_add(tmp_path / "the original", "f.parquet", pa.table({"id": [1]}))
+    add["add"]["path"] = (tmp_path / "the original" / "f.parquet").as_uri()
+    delta_commit(tmp_path / "clone", delta_protocol(), delta_metadata([field("id", "long")]), add)
+    assert everything(tmp_path / "clone") == [(1,)]
+
+
+def test_a_folder_with_two_logs_asks_which_is_meant(tmp_path, spark):
+    write_deltalake(tmp_path, pa.table({"id": [1]}))
+    (tmp_path / "metadata").mkdir()
+    (tmp_path / "metadata" / "v1.metadata.json").write_text("{}")
+    with pytest.raises(SketchError, match="both a Delta log and Iceberg metadata"):
+        everything(tmp_path)
+    assert everything(tmp_path / "_delta_log") == [(1,)]
+    both = {"universalFormat.enabledFormats": "iceberg"}
+    delta_commit(tmp_path, delta_metadata([field("id", "long")], **both))
+    assert everything(tmp_path) == [(1,)]
