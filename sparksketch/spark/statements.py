@@ -35,9 +35,11 @@ _WRITING_COMMANDS = "Insert|AsSelect|AppendData|Overwrite"
 def is_query(spark: Any, text: str) -> bool:
     """Whether the text only selects rows, so that `spark.sql` does not run it at once."""
     parser = spark._jsparkSession.sessionState().sqlParser()
+    # An extension's parser, such as Iceberg's, may take any statement for a query.
+    plain = jvm_class(spark, "org.apache.spark.sql.execution.SparkSqlParser")()
     for spelling in (text, _without_semicolon(text)):
         with suppress(ParseException):  # Spark 3.5 reads only as much as makes a query
-            return bool(parser.parseQuery(spelling).nodeName() == parser.parsePlan(text).nodeName())
+            return bool(plain.parseQuery(spelling).nodeName() == parser.parsePlan(text).nodeName())
     return False
 
 

@@ -13,14 +13,14 @@ from pyspark.sql import functions as F
 import sparksketch as ss
 
 sys.path.append(str(ROOT / "benchmarks"))
-from measure import peak_megabytes, reset_peaks
+from measure import end_workers, peak_megabytes
 
 pytestmark = [pytest.mark.slow, pytest.mark.classic]
 
 
 @pytest.fixture(autouse=True)
 def small_workers(spark, tmp_path):
-    reset_peaks()
+    end_workers()
     yield
     shutil.rmtree(tmp_path)
     assert 0 < peak_megabytes() < 500

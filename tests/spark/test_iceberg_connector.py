@@ -84,3 +84,10 @@ def test_a_rollup_follows_its_compactions_and_updates(spark, tmp_path):
         found = ss.query(tmp_path, frequency="shop", items=[0, 1, 2, 7]).where("estimate > 0")
         exact = spark.table("ice.db.log").groupBy("shop").agg(F.count("*"))
         assert bag(found.select("shop", "estimate")) == bag(exact)
+
+
+def test_explain_runs_no_statement_under_its_sql_extension(spark):
+    spark.sql("CREATE TABLE ice.db.kept USING iceberg SELECT * FROM range(3)")
+    for statement in ("DELETE FROM ice.db.kept", "DROP TABLE ice.db.kept"):
+        ss.explain(statement)
+    assert spark.table("ice.db.kept").count() == 3
