@@ -1,6 +1,7 @@
 """Our decoding of pages, against pyarrow's. FUZZ_ROUNDS sets the number of files."""
 
 import os
+import tracemalloc
 import zlib
 from collections import Counter
 from dataclasses import replace
@@ -185,6 +186,19 @@ def test_a_late_null_is_found_where_an_expression_could_count_it(tmp_path, pages
     read = replace(spec.reads[0], outputs={"v": Call("is null", (Field("v"),))})
     chunks = read_chunks(replace(spec, reads=[read]), [piece])
     assert joined([c.columns["v"].array for c in chunks], pa.bool_()).true_count == 1
+
+
+def test_a_few_strings_hold_only_their_own_memory(tmp_path):
+    path = write(tmp_path / "a", {"use_dictionary": False}, v=[f"{n:050}" for n in range(20_000)])
+    spec, piece = spec_of(path, {"v": pa.string()})
+    with open_piece(spec, piece) as file:
+        (group,), rows = file.row_groups(), np.array([7])
+        list(file.take(group, iter([(rows, rows)]), file.read.outputs))  # loads the kernels
+        tracemalloc.start()
+        kept = list(file.take(group, iter([(rows, rows)]), file.read.outputs))
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert (len(kept), held < 100_000) == (1, True)
 
 
 def test_a_miscounted_page_that_a_sample_passes_is_noticed(tmp_path, pages_read):

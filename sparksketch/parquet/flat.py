@@ -272,7 +272,10 @@ class FlatColumn:
         return page
 
     def _text_array(self, ends: Array, data: Array, valid: Array | None) -> pa.Array:
-        buffers = [_validity(valid), pa.py_buffer(ends), pa.py_buffer(data[: ends[-1]])]
+        used = data[: ends[-1]]
+        if 4 * len(used) < len(data):  # a few rows that are kept must not hold on to all of it
+            used = used.copy()
+        buffers = [_validity(valid), pa.py_buffer(ends), pa.py_buffer(used)]
         return pa.Array.from_buffers(self._kind, len(ends) - 1, buffers)
 
     def _number_array(self, numbers: Array, valid: Array | None) -> pa.Array:
