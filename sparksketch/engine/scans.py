@@ -46,6 +46,7 @@ class PlannedScan:
         self.files, self.reading.branches, self.kinds = files_to_read(source, self.reading.branches)
         modes = [f"spark.sql.parquet.{kind}RebaseModeInRead" for kind in ("datetime", "int96")]
         listed = [file for files in self.files.values() for file in files]
+        sizes = {file.uri: file.size for file in listed if file.modified}  # not a table's
         self.spec = ReadSpec(
             reads=(),
             case_sensitive=session.is_on(self.spark, "spark.sql.caseSensitive"),
@@ -53,7 +54,7 @@ class PlannedScan:
             rebases=any(
                 str(session.setting(self.spark, key)).upper() != "CORRECTED" for key in modes
             ),
-            filesystems=filesystems_for(self.spark, files_and_deletions(listed)),
+            filesystems=filesystems_for(self.spark, files_and_deletions(listed), sizes),
         )
         self.least_tasks = int(session.setting(self.spark, "spark.sql.files.minPartitionNum") or 1)
         self.parallelism = session.parallelism(self.spark)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -50,18 +50,24 @@ def settings_for(spark: SparkSession, root: str) -> dict[str, str]:
     return settings
 
 
-def filesystems_for(spark: SparkSession, uris: Iterable[str]) -> dict[str, Any]:
-    """pyarrow's for each bucket, or Unscannable. One that cannot be reached costs only seconds."""
+def filesystems_for(
+    spark: SparkSession, uris: Iterable[str], sizes: Mapping[str, int] | None = None
+) -> dict[str, Any]:
+    """pyarrow's for each bucket, or Unscannable. One that cannot be reached costs only seconds.
+
+    One file of each must exist, and have its size in `sizes`, if Spark listed it with one.
+    """
     found = {}
     for root, uri in {split_uri(uri).root: uri for uri in uris}.items():
         settings = settings_for(spark, root)
         if root != LOCAL:
             try:
                 probe = open_filesystem(root, settings, patient=False)
-                kind = probe.get_file_info(split_uri(uri).path).type
+                seen = probe.get_file_info(split_uri(uri).path)
             except (SketchError, OSError, ValueError, pa.ArrowException) as error:
                 raise Unscannable(f"pyarrow cannot open {root}: {error}") from None
-            if kind == pyarrow.fs.FileType.NotFound:
+            is_missing = seen.type == pyarrow.fs.FileType.NotFound
+            if is_missing or seen.size != (sizes or {}).get(uri, seen.size):
                 raise Unscannable(f"pyarrow does not see {uri} as Spark does")
         found[root] = open_filesystem(root, settings)
     return found

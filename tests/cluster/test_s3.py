@@ -102,6 +102,14 @@ def test_storage_that_pyarrow_cannot_open_goes_to_spark(
 
 
 @pytest.mark.classic
+def test_a_server_with_another_file_of_that_name_goes_to_spark(bucket, tmp_path, route):
+    name, client = bucket
+    client.upload_file(write(tmp_path / "other", v=range(500)), name, "t/a.parquet")
+    write(tmp_path / "t" / "a.parquet", v=[1, 2])
+    assert (ss.count_distinct(f"s3a://{name}/t", "v").first().estimate, route()) == (2, "DataFrame")
+
+
+@pytest.mark.classic
 def test_tables_in_a_bucket(bucket, tmp_path, route):
     name, client = bucket
     write_deltalake(tmp_path / "a delta", pa.table({"v": [1, 2, 3]}))
