@@ -71,7 +71,7 @@ test-on-%: .venv-on-%/.ready
 	NUMBA_CACHE_DIR=$(CURDIR)/$(<D)/kernels $(<D)/bin/pytest $(or $(ARGS),$(NO_CLUSTER))
 
 test-cluster: $(VENV)/.ready
-	FUZZ_ROUNDS=10000 $(BIN)/pytest -m '' $(or $(ARGS),tests/cluster tests/sketches/test_formats.py tests/parquet/test_decoder.py)
+	FUZZ_ROUNDS=10000 $(BIN)/pytest -m '' $(or $(ARGS),tests/cluster tests/sketches/test_formats.py tests/parquet/test_decoder.py tests/parquet/test_snappy.py)
 
 bench: $(VENV)/.bench .venv-sail/.ready
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 import click
+import exact
 import lakes
 import native
 import pipelines
@@ -64,6 +65,7 @@ def main(only):
         "A native engine": native.distinct_cases(spark, copy),
         "First calls": native.first_calls(copy),
         "Queries": queries.sql_cases(spark, copy, DATA),
+        "Exact counts": exact.exact_cases(spark, copy),
         "Tables": lakes.table_cases(events, DATA),
         "Store": pipelines.store_cases(spark, DATA),
         "Scale": pipelines.scale_cases(DATA, events),

@@ -42,6 +42,10 @@ class Unscannable(Exception):
     """The scan might not see what Spark's reader would; the DataFrame route must run instead."""
 
 
+class OutOfRoom(Exception):
+    """A task was sent more than it may hold, so the work must be divided in another way."""
+
+
 def whole_number(name: str, value: object, low: int, high: int) -> int:
     """Return a parameter as an int from `low` to `high`, or raise SketchError if it is not one."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
@@ -57,3 +61,10 @@ def proportion(name: str, value: object, *, allow_one: bool = False) -> float:
             return number
     top = "at most 1" if allow_one else "below 1"
     raise SketchError(f"{name} must be above 0 and {top}, not {value!r}")
+
+
+def true_or_false(name: str, value: object) -> bool:
+    """Return a parameter that is a bool, or raise SketchError if it is not one."""
+    if not isinstance(value, bool):
+        raise SketchError(f"{name} must be True or False, not {value!r}")
+    return value

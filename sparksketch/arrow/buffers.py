@@ -134,6 +134,13 @@ def conformed(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return pa.concat_arrays([array]).cast(kind)
 
 
+def concatenated_arrays(arrays: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
+    """Concatenate any number of arrays. If their types differ, convert them all to `kind`."""
+    if len({array.type for array in arrays}) == 1:
+        return pa.concat_arrays(arrays)
+    return pa.concat_arrays([pa.nulls(0, kind), *(conformed(array, kind) for array in arrays)])
+
+
 def as_batch(columns: Mapping[str, pa.Array], schema: pa.Schema) -> pa.RecordBatch:
     """Build a record batch from the columns that a schema names, converted to its types."""
     arrays = [conformed(columns[field.name], field.type) for field in schema]

@@ -83,6 +83,18 @@ def _store_u32(_: Any, data: Any, position: Any, number: Any) -> Any:
 
 
 @intrinsic
+def _store_word(_: Any, data: Any, position: Any, word: Any) -> Any:
+    """Write a uint64 as 8 bytes at any position of a byte array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = _pointer(context, builder, data, *arguments[:2], bits=64)
+        builder.store(arguments[2], place, align=1)
+        return context.get_dummy_value()
+
+    return numba.void(data, numba.int64, numba.uint64), generate
+
+
+@intrinsic
 def _copy_16_bytes(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
     """Copy 16 bytes from any position of one byte array to any position of another."""
 
@@ -133,6 +145,7 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
 
 prefetch: Callable[[Array, Any], None] = _prefetch
 load_word: Callable[[Array, int], Any] = _load_word
+store_word: Callable[[Array, int, Any], None] = _store_word
 read_u32: Callable[[Array, int], int] = _load_u32
 write_u32: Callable[[Array, int, Any], None] = _store_u32
 copy_16_bytes: Callable[[Array, int, Array, int], None] = _copy_16_bytes

@@ -26,7 +26,7 @@ _BY_NAME = {name: name for name in _BY_CLASS.values()} | {"mean": "avg"}
 class AggregateCall(NamedTuple):
     """`function(arguments) FILTER (WHERE condition)`. `count(*)` has no arguments."""
 
-    function: str  # count, count_if, sum, min, max or avg
+    function: str  # count, count_distinct, count_if, sum, min, max or avg
     arguments: list[str | Column]
     condition: Column | None = None
     # "ANSI" or "LEGACY", for a sum or average that does not follow the session, as in a view.
@@ -34,7 +34,7 @@ class AggregateCall(NamedTuple):
 
 
 def aggregate_call(frame: DataFrame, column: Column) -> AggregateCall | None:
-    """Take apart a plain aggregate. Return None for DISTINCT, `try_sum` or any other column."""
+    """Take apart a plain aggregate. Return None for `sum(DISTINCT …)`, `try_sum` and the like."""
     try:
         return (_from_catalyst if is_classic(frame.sparkSession) else _from_client)(frame, column)
     except AnalysisException:  # such as grouping(), or a grouping column
@@ -50,10 +50,12 @@ def _from_catalyst(frame: DataFrame, column: Column) -> AggregateCall | None:
     call = plan.aggregateExpressions().head()
     while call.nodeName() == "Alias":
         call = call.child()
-    if call.nodeName() != "AggregateExpression" or call.isDistinct():
+    if call.nodeName() != "AggregateExpression":
         return None
     function = call.aggregateFunction()
     name = _BY_CLASS.get(function.nodeName())
+    if call.isDistinct():
+        name = "count_distinct" if name == "count" else None
     if name is None or function.prettyName().startswith("try_"):
         return None
     arguments = elements(function.children())
@@ -76,8 +78,12 @@ def _from_client(frame: DataFrame, column: Any) -> AggregateCall | None:
     call = column._expr
     while type(call).__name__ == "ColumnAlias":
         call = call._child
-    if type(call).__name__ != "UnresolvedFunction" or call._is_distinct:
+    if type(call).__name__ != "UnresolvedFunction":
         return None
+    if call._is_distinct:
+        _ = frame.agg(column).schema  # it must be one that Spark accepts
+        arguments = [_client_argument(column, argument) for argument in call._args]
+        return AggregateCall("count_distinct", arguments) if call._name == "count" else None
     if call._name not in _BY_NAME or len(call._args) != 1:
         return None
     (argument,) = call._args
@@ -91,6 +97,10 @@ def _from_client(frame: DataFrame, column: Any) -> AggregateCall | None:
     if name == "count" and kind == "LiteralExpression" and argument._value is not None:
         return AggregateCall(name, [])
     _ = frame.agg(column).schema  # it must be one that Spark accepts
-    if kind == "ColumnReference" and argument._plan_id is None:
-        return AggregateCall(name, [argument._unparsed_identifier])
-    return AggregateCall(name, [type(column)(argument)])
+    return AggregateCall(name, [_client_argument(column, argument)])
+
+
+def _client_argument(column: Any, argument: Any) -> str | Column:
+    if type(argument).__name__ == "ColumnReference" and argument._plan_id is None:
+        return str(argument._unparsed_identifier)
+    return type(column)(argument)

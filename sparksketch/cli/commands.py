@@ -16,6 +16,7 @@ from sparksketch.cli.options import (
     COLUMN,
     CONFIDENCE,
     COUNT,
+    EXACT,
     ITEM,
     PATHS,
     PRECISION,
@@ -36,9 +37,9 @@ from sparksketch.cli.spellings import Amount
 from sparksketch.errors import SketchError
 
 
-@command(*PATHS, COLUMN, BY, WHERE, PRECISION, CONFIDENCE, *SAVING)
+@command(*PATHS, COLUMN, BY, WHERE, PRECISION, CONFIDENCE, EXACT, *SAVING)
 def distinct(out: Output, paths: list[str], table: str | None, **options: Any) -> None:
-    """Estimate COUNT(DISTINCT column)."""
+    """Estimate COUNT(DISTINCT column), or count it exactly."""
     source = source_of(out, paths, table, options)
     out.emit(ss.count_distinct(source, **options), len(options["by"]))
 
@@ -54,7 +55,7 @@ def distinct(out: Output, paths: list[str], table: str | None, **options: Any) -
     BY,
     WHERE,
     WEIGHT,
-    click.option("--exact", is_flag=True, help="Give precisely the answer of the SQL."),
+    EXACT,
     click.option("--capacity", type=COUNT, help="With -k, how many values to track."),
     *SAVING,
 )

@@ -26,9 +26,11 @@ def compile(out: Output) -> None:
     from pyspark.sql import functions as F
 
     from sparksketch.arrow.kernel_cache import ADVICE, writable_folder
+    from sparksketch.parquet import snappy
 
     if (cache_folder := writable_folder()) is None:
         raise SketchError(f"there is no folder for compiled kernels; {ADVICE}")
+    snappy.decompress([], [])
     rows = out.run.spark.range(20_000).select(*[F.expr(e).alias(n) for n, e in _COLUMNS.items()])
     with tempfile.TemporaryDirectory() as folder:
         rows.write.parquet(path := f"file://{folder}/rows")
@@ -40,6 +42,8 @@ def compile(out: Output) -> None:
                 "most": F.max("number"),
             }
             ss.summarize(path, by, distinct=ss.HyperLogLog().of("text"), **sums)
+            for column in ("number", "text"):
+                ss.count_distinct(path, column, by=by, exact=True)
             for weight in (None, "amount"):
                 ss.top_k(path, "text", by=by, weight=weight)
                 ss.sample(path, 10, by=by, weight=weight)

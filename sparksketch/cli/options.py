@@ -56,6 +56,7 @@ BY = many("--by", metavar="G", help="Answer for each group of this column.")
 WEIGHT = click.option("--weight", metavar="W", help="A column of weights.")
 ITEM = many("--item", metavar="X", help="A value; with several columns, a JSON array of them.")
 K = click.option("-k", type=COUNT, help="How many values.  [default: 10]")
+EXACT = click.option("--exact", is_flag=True, help="Give precisely the answer of the SQL.")
 PRECISION = click.option("--precision", default=14, help="4 to 21; the error is 1.04 / sqrt(2^p).")
 CONFIDENCE = click.option(
     "--confidence", type=SHARE, default=0.95, help="The chance that the bounds hold."

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import sparksketch as ss
-from sparksketch.cli.options import FORMAT, PRECISION, SAVING, command, many
+from sparksketch.cli.options import EXACT, FORMAT, PRECISION, SAVING, command, many
 from sparksketch.cli.results.output import Output
 from sparksketch.cli.results.text import printable
 from sparksketch.errors import SketchError
@@ -20,6 +20,7 @@ from sparksketch.naming import backticked, unique_names
     click.option("--file", metavar="FILE", help="Read the SQL from this UTF-8 file."),
     many("--view", metavar="NAME=PATH", help="Make the files at a path a table of this name."),
     *FORMAT,
+    EXACT,
     PRECISION,
     click.option("--seed", type=int, help="Repeat the samples of an earlier run."),
     click.option("--with-bounds", is_flag=True, help="Add _lower and _upper after each estimate."),
@@ -44,7 +45,7 @@ def sql(
         for name, source in zip(views, sources, strict=True):
             source.frame.createOrReplaceTempView(backticked(name))
         if explain:
-            lines = ss.explain(text, precision=options["precision"]).split("\n")
+            lines = ss.explain(text, **options).split("\n")
             out.run.end_progress()
             click.echo("\n".join(map(printable, lines)))
             return

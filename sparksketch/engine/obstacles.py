@@ -27,6 +27,9 @@ class Facts:
     against_scan: str | None = None  # why Spark must read the rows
     has_other_columns: bool = False  # the source must be opened with every file's columns
     has_many_groups: bool = False  # too many to merge on the driver
+    has_many_values: bool = False  # too many for the driver to count exactly
+    has_large_groups: bool = False  # among tiny ones, and too large for one task
+    full_slices: int = 0  # how often a task had no room for its slice of the distinct values
     has_long_values: bool = False  # too long for Spark to send in large batches
     fails_in_jvm: bool = False  # Spark's own sketches failed on files that the scan may read
     summary_capacity: int | None = None  # that a summary needs, to certify the top values

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Columns, from_numpy
+from sparksketch.measures.distinct import EstimatedCount, ExactCount
 from sparksketch.measures.measure import Input, Measure, Output
 from sparksketch.parquet.reader import Chunk
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from sparksketch.engine.groups.table import GroupTable
 
 MEMORY_CAP = 64 << 20  # a task sends on its groups when their states hold this much
+MOST_GROUPS = 20_000  # that are merged on the driver, with their subtotals
 
 # Partial results have these two columns, then the keys, then each measure's state.
 KEY_HASH = "key_hash"  # equal for the rows of one group
@@ -44,6 +47,7 @@ class Query:
     subtotals: str | None = None  # "rollup" or "cube"
     prepare: Callable[[Iterator[Chunk]], Iterator[Chunk]] | None = None  # changes a task's rows
     memory_cap: int = field(default_factory=lambda: MEMORY_CAP)
+    most_groups: int = field(default_factory=lambda: MOST_GROUPS)
 
     @property
     def key_outputs(self) -> list[Output]:
@@ -56,6 +60,48 @@ class Query:
         if not self.subtotals:
             return self
         return replace(self, keys=(*self.keys, GROUPING_ID), subtotals=None)
+
+    @property
+    def slice_cap(self) -> int:
+        """The most bytes for a table that holds distinct values, or one slice of a shuffle."""
+        return self.memory_cap * 7 // 4
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The columns that the keys and the measures read."""
+        found = list(self.keys)
+        for measure in self.measures.values():
+            found += filter(None, [*measure.inputs, measure.weight, measure.condition])
+        return found
+
+    @cached_property
+    def exact_counts(self) -> dict[str, ExactCount]:
+        """The measures that are exact distinct counts, by name."""
+        return {name: m for name, m in self.measures.items() if isinstance(m, ExactCount)}
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether its states grow with the data, by having groups or sets of distinct values."""
+        return bool(self.keys) or not all(m.is_tallied for m in self.exact_counts.values())
+
+    @property
+    def distinct_counts(self) -> dict[str, Measure]:
+        """The measures that are distinct counts of rows, exact or estimated, by name."""
+        kinds = ExactCount, EstimatedCount
+        return {name: m for name, m in self.measures.items() if isinstance(m, kinds)}
+
+    @property
+    def tallied(self) -> Query:
+        """The query as it is merged once each slice has counted its share of the exact counts."""
+        tallies = {name: replace(m, is_tallied=True) for name, m in self.exact_counts.items()}
+        return replace(self, measures={**self.measures, **tallies})
+
+    def prepared(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Return a task's chunks as the measures are to see them."""
+        chunks = self.prepare(chunks) if self.prepare else chunks
+        if not self.exact_counts:
+            return chunks
+        return (part for chunk in chunks for part in chunk.decodable_parts())
 
     @property
     def ignores_repeats(self) -> bool:

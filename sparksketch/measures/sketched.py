@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from sparksketch.arrow.buffers import Array, Columns, conformed, from_numpy, is_text
+from sparksketch.arrow.buffers import Columns, conformed, from_numpy, is_text
 from sparksketch.hashing.murmur import EMPTY_MARKER
 from sparksketch.hashing.values import Values
-from sparksketch.measures.exact import Count, Counts
 from sparksketch.measures.measure import Measure, Output, Presented, spark_functions
 from sparksketch.naming import unique_names
-from sparksketch.sketches.protocol import Batch, Estimate, GroupStates, Ranking, Sketch
+from sparksketch.sketches.protocol import Estimate, GroupStates, Ranking, Sketch
 
 if TYPE_CHECKING:
     from pyspark.sql import Column
@@ -79,7 +78,7 @@ class SketchMeasure(Measure):
         aggregate = self.sketch.jvm_aggregate()
         if aggregate is None or self.weight is not None or len(self.inputs) != 1:
             return None
-        value = _hashed_form(columns[self.inputs[0].column], self.inputs[0].type)
+        value = hashed_form(columns[self.inputs[0].column], self.inputs[0].type)
         if value is None:
             return None
         F = spark_functions()
@@ -112,7 +111,7 @@ class SketchMeasure(Measure):
         return {f"item{i}": column for i, column in enumerate(items.flatten())}
 
 
-def _hashed_form(column: Column, kind: pa.DataType) -> Column | None:
+def hashed_form(column: Column, kind: pa.DataType) -> Column | None:
     """Convert a Column to a long or binary with the bytes that our kernels hash, or give None."""
     F = spark_functions()
     if types.is_integer(kind) or types.is_boolean(kind):
@@ -140,60 +139,6 @@ class DistinctCount(SketchMeasure):
 
     def present(self, states: Any) -> Presented:
         return Presented(bounded_columns(states.distinct_counts(self.confidence)))
-
-
-class _Counted(GroupStates):
-    """Distinct-count sketches, each with the number of rows that it has counted."""
-
-    def __init__(self, sketches: Any) -> None:
-        self.sketches, self.rows = sketches, Counts(skip_nulls=True)
-
-    @property
-    def nbytes(self) -> int:
-        return int(self.sketches.nbytes + self.rows.nbytes)
-
-    def resize(self, size: int) -> None:
-        self.sketches.resize(size)
-        self.rows.resize(size)
-        self.size = size
-
-    def absorb(self, batch: Batch, groups: Array | None) -> None:
-        self.sketches.absorb(batch, groups)
-        self.rows.absorb(batch, groups)
-
-    def partials(self) -> pa.Array:
-        fields = [self.sketches.partials(), self.rows.partials()]
-        return pa.StructArray.from_arrays(fields, ["sketch", "rows"])
-
-    def absorb_partials(self, partials: pa.Array, groups: Array) -> None:
-        self.sketches.absorb_partials(partials.field("sketch"), groups)
-        self.rows.absorb_partials(partials.field("rows"), groups)
-
-    def distinct_counts(self, confidence: float) -> Estimate:
-        found = self.sketches.distinct_counts(confidence)
-        return Estimate(*(np.minimum(numbers, self.rows.counts) for numbers in found))
-
-
-@dataclass(frozen=True, kw_only=True)
-class CappedDistinctCount(DistinctCount):
-    """A distinct count whose estimate and bounds are never above the rows that it counted."""
-
-    def states(self) -> GroupStates:
-        return _Counted(self.sketch.groups())
-
-    @property
-    def ignores_repeats(self) -> bool:
-        return False
-
-    @property
-    def partial_type(self) -> pa.DataType:
-        return pa.struct([("sketch", pa.binary()), ("rows", pa.int64())])
-
-    def jvm_form(self, columns: Mapping[str, Column]) -> Column | None:
-        if (sketch := super().jvm_form(columns)) is None:
-            return None
-        rows = Count(inputs=self.inputs, condition=self.condition).jvm_form(columns)
-        return spark_functions().struct(sketch.alias("sketch"), rows.alias("rows"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -273,13 +218,3 @@ class Frequencies(SketchMeasure):
         items = {f"item{i}": column.take(from_numpy(rows)) for i, column in enumerate(self.items)}
         amounts = bounded_columns(Estimate(*states.bounded(hashes[rows], groups)))
         return Presented(items | amounts, groups)
-
-
-# How a report shows a sketch, by what its class says that it answers.
-IN_REPORTS: dict[str, type[SketchMeasure]] = {
-    "distinct": CappedDistinctCount,
-    "served": DistinctCount,  # as its server counts it, even if that is more than the rows
-    "top": TopList,
-    "sample": SampleList,
-    "bytes": SketchMeasure,
-}

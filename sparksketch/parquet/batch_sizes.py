@@ -14,7 +14,7 @@ import pyarrow as pa
 from sparksketch.arrow.buffers import Array, whole
 from sparksketch.arrow.compilation import kernel, read_u32
 from sparksketch.errors import Unscannable
-from sparksketch.parquet import pages
+from sparksketch.parquet import codecs, pages
 
 BATCH_ROWS = 131_072
 BATCH_BYTES = 16 << 20
@@ -92,7 +92,7 @@ def _longest_value(handle: pa.NativeFile, column: Any) -> float | None:
                 longest = max(longest, page.decoded / max(page.values, 1) if is_large else 0)
             elif page.decoded <= _SHORT_DICTIONARY:
                 longest = page.decoded
-            elif column.compression in pages.CODECS:
+            elif column.compression in codecs.CODECS:
                 longest = _longest_entry(chunk.contents(page)[1])
             else:
                 return None

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +17,10 @@ from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, binary_view, bitmap, frozen
 from sparksketch.hashing.arrays import keep_hashes
-from sparksketch.parquet import pages
+from sparksketch.parquet import codecs, pages
 from sparksketch.parquet.batch_sizes import BATCH_ROWS
 from sparksketch.parquet.encodings import SLACK, Hybrid, PlainStrings, int96_micros
-from sparksketch.parquet.pages import ColumnChunk, Page, require
+from sparksketch.parquet.pages import ColumnChunk, Contents, Page, require
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _INT96 = np.dtype("V12")
@@ -31,6 +32,7 @@ _STORED: dict[str, Any] = {
     "INT96": _INT96,
 }
 _LARGEST_TEXT = 2**31 - 1 - SLACK  # offsets are 32 bits
+_ROWS_IN_EACH_PAGE = 3  # wanted on average, for the next pages to be worth decompressing early
 _ALL = frozen(np.arange(BATCH_ROWS))
 
 
@@ -38,7 +40,7 @@ def decoded_type(found: pa.DataType, leaf: Any, column: Any) -> pa.DataType | No
     """Return the type that `FlatColumn` gives where pyarrow gives `found`, or None if it cannot."""
     if leaf.max_repetition_level or leaf.max_definition_level > 1 or types.is_nested(found):
         return None
-    if column.compression not in pages.CODECS or not set(column.encodings) <= _ENCODINGS:
+    if column.compression not in codecs.CODECS or not set(column.encodings) <= _ENCODINGS:
         return None
     found, physical = found.value_type if types.is_dictionary(found) else found, leaf.physical_type
     if physical == "BYTE_ARRAY":
@@ -63,14 +65,14 @@ def _plain_numbers(data: Array, first: int, count: int, dtype: np.dtype) -> Arra
 @lru_cache(64)
 def _no_nulls(count: int) -> bytes:
     """Encode the levels of `count` non-null values as nearly all writers do: one run of ones."""
-    return pages.as_varint(2 * count) + b"\x01"
+    return codecs.as_varint(2 * count) + b"\x01"
 
 
 class _OpenPage:
     """A data page, and how far it has been decoded."""
 
-    def __init__(self, page: Page, chunk: ColumnChunk, nullable: bool, entries: int) -> None:
-        levels, self._data = chunk.contents(page)
+    def __init__(self, page: Page, contents: Contents, nullable: bool, entries: int) -> None:
+        levels, self._data = contents
         if nullable and page.kind == pages.DATA_PAGE:
             require(page.level_encoding == pages.RLE, "its levels are in an old encoding")
             end = 4 + int.from_bytes(self._data[:4].data, "little")
@@ -119,6 +121,7 @@ class FlatColumn:
         self._ahead: deque[Page] = deque()  # listed, and not yet passed
         self._row = 0  # within the first of those
         self._open: _OpenPage | None = None  # that one, if any of it has been wanted
+        self._wants_every_page = False  # as far as the latest read shows
 
     def available(self, most: int, most_bytes: int) -> int:
         """Count the rows, up to `most` and of one encoding, that the next `read` can take."""
@@ -200,6 +203,7 @@ class FlatColumn:
         """Consume `count` available rows, and return those at these ascending places, or all."""
         size, is_coded = count if rows is None else len(rows), self.is_coded
         valid, done = None, 0
+        self._wants_every_page = size * self._ahead[0].values >= _ROWS_IN_EACH_PAGE * count
         copies_text = self.is_text and not is_coded
         if copies_text:
             room = min(sum(max(page.decoded, page.stored) for page in self._ahead), _LARGEST_TEXT)
@@ -261,7 +265,9 @@ class FlatColumn:
         """Return the current page, decoded up to the current row."""
         if self._open is None:
             entries = len(self.dictionary) if self.is_coded else 0
-            self._open = _OpenPage(self._ahead[0], self._chunk, self._nullable, entries)
+            following = islice(self._coming(), 1, None) if self._wants_every_page else ()
+            contents = self._chunk.contents(self._ahead[0], following)
+            self._open = _OpenPage(self._ahead[0], contents, self._nullable, entries)
         page = self._open
         while rows := min(self._row - page.row, BATCH_ROWS):
             valid = page.valid(rows)

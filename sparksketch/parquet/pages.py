@@ -6,7 +6,8 @@ Unscannable, and so leaves the file to Spark.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,13 @@ import pyarrow as pa
 from sparksketch.arrow.buffers import Array, frozen
 from sparksketch.arrow.compilation import inlined, is_stored, kernel
 from sparksketch.errors import Unscannable
+from sparksketch.parquet import codecs, snappy
 from sparksketch.parquet.checksums import crc32
 
 DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
 PLAIN, RLE = 0, 3
 DICTIONARY_ENCODINGS = (2, 8)
-CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI")  # Hadoop frames LZ4 in its own way
+_COMPANY_BYTES = 2 << 20  # the most that a page may decompress to, to be held before it is wanted
 _HEADER_LENGTHS = (256, 1 << 14, 1 << 24)  # to try in turn; statistics can make one long
 _ABSENT = -(1 << 40)
 _NO_FIELDS = np.full((9, 9), _ABSENT)
@@ -52,6 +54,13 @@ class Page(NamedTuple):
     def is_coded(self) -> bool:
         """Whether a data page holds dictionary codes."""
         return self.encoding in DICTIONARY_ENCODINGS
+
+
+class Contents(NamedTuple):
+    """A page's bytes, decompressed."""
+
+    levels: Array  # version 2's definition levels
+    rest: Array
 
 
 def require(condition: object, fault: str) -> None:
@@ -137,7 +146,7 @@ class ColumnChunk:
         """Locate the chunk. `read_ahead` bytes are fetched at a time, for slow requests."""
         self._handle, self._read_ahead = handle, read_ahead
         self._codec: str = column.compression
-        self._decompressor = pa.Codec(self._codec) if self._codec in ("SNAPPY", "ZSTD") else None
+        self._ready: dict[int, Contents] = {}  # decompressed along with another, by their starts
         self._start: int = column.data_page_offset
         if column.has_dictionary_page and 0 < column.dictionary_page_offset < self._start:
             self._start = column.dictionary_page_offset
@@ -195,36 +204,33 @@ class ColumnChunk:
             data=data[length : length + stored] if length + stored <= len(data) else None,
         )
 
-    def contents(self, page: Page) -> tuple[Array, Array]:
-        """Check and decompress a page. Return version 2's definition levels, and the rest."""
+    def contents(self, page: Page, following: Iterable[Page] = ()) -> Contents:
+        """Check and decompress a page, and any of the `following` that gain from its company."""
+        if page.start in self._ready:
+            return self._ready.pop(page.start)
+        if not page.is_compressed or page.decoded == page.level_bytes:
+            levels, rest = self._stored(page)
+            return Contents(levels, rest[:0] if page.is_compressed else rest)
+        company = [page]
+        if self._gains_from_company(page):
+            company += takewhile(self._gains_from_company, islice(following, snappy.AT_ONCE - 1))
+        all_levels, bodies = zip(*map(self._stored, company), strict=True)
+        sizes = [each.decoded - each.level_bytes for each in company]
+        found = map(Contents, all_levels, codecs.decompressed(self._codec, bodies, sizes))
+        self._ready = dict(zip((each.start for each in company), found, strict=True))
+        return self._ready.pop(page.start)
+
+    def _gains_from_company(self, page: Page) -> bool:
+        sizes = page.stored - page.level_bytes, page.decoded - page.level_bytes
+        is_small = page.is_compressed and page.decoded <= _COMPANY_BYTES
+        return is_small and codecs.gains_from_company(self._codec, *sizes)
+
+    def _stored(self, page: Page) -> Contents:
         data = page.data or self._handle.read_at(page.stored, page.start)
         require(len(data) == page.stored, "the file ends inside it")
         stored = np.frombuffer(data, np.uint8)
         if page.checksum is not None and crc32(stored) != page.checksum:
             raise DamagedPage
-        levels, rest = stored[page.repetition_bytes : page.level_bytes], stored[page.level_bytes :]
-        if page.is_compressed and (size := page.decoded - page.level_bytes):
-            return levels, frozen(np.frombuffer(self._decompressed(rest, size), np.uint8))
-        return levels, rest[:0] if page.is_compressed else rest
-
-    def _decompressed(self, data: Array, size: int) -> Any:
-        """Decompress and check the size, as pyarrow pads short output with stale memory.
-
-        It does so for every codec but Zstandard.
-        """
-        if self._decompressor is None:
-            found = pa.CompressedInputStream(pa.BufferReader(data), self._codec).read(size + 1)
-            require(len(found) == size, "it decompresses to another size")
-            return found
-        if self._codec == "SNAPPY":  # whose data begins with its size
-            require(data[:5].tobytes().startswith(as_varint(size)), "it has another size")
-        return self._decompressor.decompress(data, size)
-
-
-def as_varint(number: int) -> bytes:
-    """Encode a number as a varint: seven bits in each byte, lowest first."""
-    digits = []
-    while number >= 0x80:
-        digits.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*digits, number])
+        return Contents(
+            stored[page.repetition_bytes : page.level_bytes], stored[page.level_bytes :]
+        )

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from sparksketch.arrow.buffers import Array, Columns, decoded, from_numpy
+from sparksketch.arrow.buffers import Array, Columns, binary_view, decoded, from_numpy, is_text
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.record import Range
 from sparksketch.expressions.steps import Keep, Rows, Step, columns_needed, through
@@ -24,7 +24,7 @@ from sparksketch.expressions.tree import Expression, Field, evaluate_all, fields
 from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
 from sparksketch.parquet import conform
-from sparksketch.parquet.batch_sizes import BatchSizes, batch_rows
+from sparksketch.parquet.batch_sizes import BATCH_BYTES, BatchSizes, batch_rows
 from sparksketch.parquet.deletions import DeletedRows, DeletionReader
 from sparksketch.parquet.flat import FlatColumn, decoded_type
 from sparksketch.parquet.pages import ColumnChunk, DamagedPage
@@ -55,6 +55,22 @@ class Chunk:
     columns: dict[str, Values]
     rows: int
     origin: Origin | None = None
+
+    def select(self, rows: Array) -> Chunk:
+        """Return a chunk of only the rows at these positions."""
+        columns = {name: values.select(rows) for name, values in self.columns.items()}
+        return Chunk(columns, len(rows), self.origin and self.origin.select(rows))
+
+    def decodable_parts(self) -> Iterator[Chunk]:
+        """Yield the rows in chunks that stay small when their dictionaries are decoded."""
+        arrays = [values.array for values in self.columns.values()]
+        coded = [a for a in arrays if types.is_dictionary(a.type) and is_text(a.type.value_type)]
+        longest = sum(int(np.diff(binary_view(a.dictionary)[0]).max(initial=0)) for a in coded)
+        if (step := max(1, BATCH_BYTES // (1 + longest))) >= self.rows:
+            yield self
+            return
+        for first in range(0, self.rows, step):
+            yield self.select(np.arange(first, min(first + step, self.rows)))
 
 
 def on_pieces(

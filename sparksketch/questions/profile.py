@@ -19,12 +19,12 @@ from sparksketch.engine.routes.route import Route
 from sparksketch.engine.routes.scan import ScanRoute
 from sparksketch.errors import SketchError
 from sparksketch.hashing.convert import to_text
+from sparksketch.measures.distinct import EstimatedCount
 from sparksketch.measures.exact import Count
 from sparksketch.measures.extremes import Extreme, is_ordered
 from sparksketch.measures.measure import Input, Measure
 from sparksketch.measures.sketched import (
     BOUNDED,
-    CappedDistinctCount,
     SampleList,
     TopValues,
     bounded_type,
@@ -141,7 +141,7 @@ def _measures(column: _Profiled) -> dict[str, Measure]:
         return {"present": Count(condition=column.input)}
     measures: dict[str, Measure] = {
         "present": Count(inputs=inputs),
-        "distinct": CappedDistinctCount(sketch=_DISTINCT, inputs=inputs),
+        "distinct": EstimatedCount(sketch=_DISTINCT, inputs=inputs),
         "top": TopValues(sketch=_TOP, inputs=inputs),
     }
     if is_ordered(column.input.type) and not is_collated(column.term.type):

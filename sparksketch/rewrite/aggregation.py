@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import Column, DataFrame
 
@@ -64,6 +64,23 @@ def _aggregates(expression: Tree) -> Iterator[Tree]:
     else:
         for child in expression.children:
             yield from _aggregates(child)
+
+
+class Filtered(NamedTuple):
+    """A value that is null unless a condition holds."""
+
+    value: Tree
+    condition: Tree | None
+
+
+def without_case(argument: Tree) -> Filtered:
+    """Split `CASE WHEN c THEN x END` into x and c, so that several counts share x's hashes."""
+    if argument.name in ("CaseWhen", "If") and len(argument.children) <= 3:
+        condition, value, *otherwise = argument.children
+        is_null = all(part.java.foldable() and part.java.eval(None) is None for part in otherwise)
+        if is_null and condition.java.deterministic():
+            return Filtered(value, condition)
+    return Filtered(argument, None)
 
 
 def conditions_on_keys(builder: Builder, step: Tree) -> list[Tree]:
@@ -152,10 +169,13 @@ def with_key_names(step: Tree, summary: DataFrame) -> DataFrame:
     return summary.toDF(*keys, *summary.columns[len(keys) :])
 
 
-def spliced(builder: Builder, step: Tree, result: DataFrame) -> Replacement:
+def spliced(
+    builder: Builder, step: Tree, result: DataFrame, exact: Sequence[str] = ()
+) -> Replacement:
     """Return a plan with the step's columns, from a result that has each group's values.
 
     Its columns are the keys, then m0, m1, … for `calls_of(step)`, and any m0_lower and m0_upper.
+    The columns that `exact` names are their own bounds.
     """
     calls, keys = calls_of(step), step.parts("groupingExpressions")
     values = [*result.columns[: len(keys)], *(f"m{i}" for i in range(len(calls)))]
@@ -169,7 +189,7 @@ def spliced(builder: Builder, step: Tree, result: DataFrame) -> Replacement:
         column.id: Bounds(columns[f"{name}_lower"], columns[f"{name}_upper"])
         for name, column in columns.items()
         if f"{name}_lower" in columns
-    }
+    } | {columns[name].id: Bounds(columns[name], columns[name]) for name in exact}
 
     def replacement(part: Tree) -> Tree | None:
         if part.name == "AggregateExpression":

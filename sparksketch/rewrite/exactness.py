@@ -1,207 +1,130 @@
-"""Finding the counts that must stay exact, because a small error in them could turn the answer.
+"""Finding the counts that must be exact. The rule is that an estimate is only ever shown.
 
-Each count is followed up the plan, through aliases, unions and subqueries. An estimate may be
-shown, sorted, scaled, added, divided, and compared with a constant. Any other use keeps it exact.
+Each count is followed up the plan. It may be an estimate if it reaches the output as it is, or only
+through the steps listed here, which just present it. Any other use makes it exact.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
 
-from sparksketch.catalyst.trees import SUBQUERIES, Tree
-from sparksketch.rewrite.steps import PASSING
+from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree
+from sparksketch.rewrite.steps import LABELS, PASSING
 
-_COUNTS = {"Count", "HyperLogLogPlusPlus"}
-_EQUALITIES = {"EqualTo", "EqualNullSafe", "In"}
-_ORDERINGS = {"LessThan", "LessThanOrEqual", "GreaterThan", "GreaterThanOrEqual"}
-# The value is that of one of the arguments.
-_CHOOSING = {
-    *("Alias", "If", "CaseWhen", "Coalesce", "Greatest", "Least", "Min", "Max", "First", "Last"),
-    *("AnyValue", "Lag", "Lead", "NthValue", "TryEval", "CheckOverflowInTableInsert"),
-    *("AssertNotNull", "PipeExpression", "NullIfResult", "PivotFirst", "GetArrayItem"),
-    # Each of these has one argument: the same function in simpler terms.
-    *("Nvl", "Nvl2", "NullIf", "NullIfZero", "ZeroIfNull", "Between", "TryAdd", "TrySubtract"),
-    *("TryMultiply", "TryDivide"),
+# Expressions that present a count, if their other arguments are constants. Each has the places at
+# which the count may stand.
+_PRESENTING = {
+    **dict.fromkeys(("Alias", "PipeExpression", "SortOrder"), (0,)),  # a name, or a sort's key
+    "Cast": (0,),  # if it widens
+    **dict.fromkeys(("Coalesce", "Nvl", "ZeroIfNull"), (0,)),  # a default for null
+    **dict.fromkeys(("Round", "BRound", "Floor", "Ceil", "RoundFloor", "RoundCeil"), (0,)),
+    "Multiply": (0, 1),
+    "Divide": (0,),  # scaling
 }
-# A small error in an argument makes a small error in the value, or in a part of it.
-_SMOOTH = {
-    *("Add", "Multiply", "Divide", "Abs", "Sqrt", "Round", "BRound", "Sum", "Average", "Median"),
-    *("Percentile", "ApproximatePercentile", "CollectList", "CreateNamedStruct", "CreateArray"),
-    *("Concat", "ConcatWs", "FormatNumber", "FormatString", "UnaryMinus"),
+# Steps that may follow a sort by an estimate, since they drop no row and ignore the order.
+_AFTER_A_SORT = {*LABELS, "Project", "Sort", "Union", "WithCTE"}
+_USES = {
+    **dict.fromkeys(("EqualTo", "EqualNullSafe", "In", "InSubquery", "Between"), "it is compared"),
+    **dict.fromkeys(("LessThan", "LessThanOrEqual"), "it is compared"),
+    **dict.fromkeys(("GreaterThan", "GreaterThanOrEqual"), "it is compared"),
+    "Subtract": "it is in a difference",
+    "Add": "it is in a sum",
+    "Multiply": "it is multiplied by a value that is not constant",
+    "Divide": "it is in a ratio",
+    "Cast": "its cast may not keep every value",
 }
-# Smooth for a count, but not for a ratio of two, which may be exactly 1.
-_ABRUPT_AT_ONE = {"Floor", "Ceil", "Log", "Log2", "Log10"}
-# The value tells little or nothing of the arguments' values.
-_INDIFFERENT = {
-    *("IsNull", "IsNotNull", "SortOrder", "Rank", "DenseRank", "PercentRank", "TypedNullLiteral"),
-    "Exists",
-}
-# Which arguments only decide between the others, by their place and how many there are.
-_CONDITIONS: dict[str, Callable[[int, int], bool]] = {
-    "If": lambda place, _: place == 0,
-    "NullIfResult": lambda place, _: place == 0,
-    "CaseWhen": lambda place, count: place % 2 == 0 and place < count - 1,
-}
-_SUBTRACTED = "it is in a difference, or in a sum with a value that may be negative"
-_FRACTIONAL = ("double", "float", "decimal", "string")
+
+ASKED = "that was asked for"
+
+_Counts = frozenset[int]  # the ids of the counts that a value presents
+_NONE: _Counts = frozenset()
 
 
-class _Flow(NamedTuple):
-    """How a value depends on counts."""
-
-    counts: frozenset[int] = frozenset()  # their ids
-    varies: bool = True  # it is not a constant
-    scaled: bool = False  # it may be small where its count is not
-    mixed: bool = False  # it combines a count with something else that varies
-    negative: bool = True  # it may be below zero, so that adding it may subtract
-
-
-def _either(flows: Iterable[_Flow]) -> _Flow:
-    flows = list(flows)
-    return _Flow(
-        counts=frozenset().union(*(flow.counts for flow in flows)),
-        varies=any(flow.varies for flow in flows),
-        scaled=any(flow.scaled for flow in flows),
-        mixed=any(flow.mixed for flow in flows),
-        negative=any(flow.negative for flow in flows),
-    )
-
-
-def exact_counts(plan: Tree, small: int) -> dict[int, str]:
-    """Map each count that must stay exact to the reason. Estimates up to `small` pass as exact."""
-    tracer = _Tracer(small)
-    tracer.columns(plan)
+def exact_counts(builder: Builder, plan: Tree, names: Collection[str] = ()) -> dict[int, str]:
+    """Map the id of each count that must be exact to the reason. The `names` are asked for."""
+    tracer = _Tracer(builder)
+    shown = tracer.columns(plan, is_shown_whole=True)
+    for column in plan.output if names else ():
+        if column.java.name().lower() in names:
+            tracer.exact |= dict.fromkeys(shown.get(column.id, _NONE), ASKED)
     return tracer.exact
 
 
-_Columns = dict[int, _Flow]  # by id; only those of which something is known
-
-
 class _Tracer:
-    def __init__(self, small: int) -> None:
-        self.small = small
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
         self.exact: dict[int, str] = {}
 
-    def keep_exact(self, flows: Iterable[_Flow], reason: str) -> _Flow:
-        for count in _either(flows).counts:
+    def decide(self, values: Iterable[_Counts], reason: str) -> _Counts:
+        """Record that these values decide something. What comes of them presents no estimate."""
+        for count in _NONE.union(*values):
             self.exact.setdefault(count, reason)
-        return _Flow()
+        return _NONE
 
-    def columns(self, step: Tree) -> _Columns:
-        inputs = [self.columns(child) for child in step.children]
-        known = {id: flow for columns in inputs for id, flow in columns.items()}
+    def columns(self, step: Tree, is_shown_whole: bool) -> dict[int, _Counts]:
+        """Return the counts that the step's columns present, by the ids of those columns.
+
+        It `is_shown_whole` if no later step drops a row or looks at their order.
+        """
+        below = is_shown_whole and step.name in _AFTER_A_SORT and step.is_deterministic()
+        inputs = [self.columns(child, below) for child in step.children]
+        known = {id: counts for columns in inputs for id, counts in columns.items() if counts}
         if not known and step.name != "Aggregate" and step.java.subqueries().isEmpty():
             return {}
 
-        def flows(field: str) -> list[_Flow]:
-            return [self.flow(expression, known) for expression in step.parts(field)]
+        def values(field: str) -> list[_Counts]:
+            return [self.value(expression, known) for expression in step.parts(field)]
 
-        def defined(field: str) -> _Columns:
-            pairs = zip(step.parts(field), flows(field), strict=True)
-            return {item.id: flow._replace(varies=True) for item, flow in pairs if flow != _Flow()}
+        def defined(field: str) -> dict[int, _Counts]:
+            return dict(zip([item.id for item in step.parts(field)], values(field), strict=True))
 
         match step.name:
             case "Project":
                 return defined("projectList")
             case "Aggregate":
-                self.keep_exact(flows("groupingExpressions"), "rows are grouped by it")
+                self.decide(values("groupingExpressions"), "rows are grouped by it")
                 return defined("aggregateExpressions")
-            case "Window":
-                self.keep_exact(flows("partitionSpec"), "rows are grouped by it")
-                return known | defined("windowExpressions")
             case "Union":
                 pairs = zip(step.children, inputs, strict=True)
-                rows = [[found.get(c.id, _Flow()) for c in child.output] for child, found in pairs]
-                return _stacked(step, rows)
-            case "Expand":
-                lists = step.parts("projections")
-                rows = [[self.flow(e, known) for e in row.parts("toList")] for row in lists]
-                return _stacked(step, rows)
-            case name if name in PASSING:
-                self.keep_exact(flows("expressions"), f"it decides the rows of a {name}")
+                rows = [[found.get(c.id, _NONE) for c in child.output] for child, found in pairs]
+                return {c.id: _NONE.union(*row) for c, *row in zip(step.output, *rows, strict=True)}
+            case "Sort":
+                if (keys := values("order")) and not is_shown_whole:
+                    self.decide(keys, "rows are chosen or numbered in its order")
                 return known
-        self.keep_exact([*known.values(), *flows("expressions")], f"it goes into a {step.name}")
+            case name if name in PASSING:
+                self.decide(values("expressions"), f"a {name} step depends on it")
+                return known
+        self.decide([*known.values(), *values("expressions")], f"it goes into a {step.name} step")
         return {}
 
-    def flow(self, expression: Tree, known: _Columns) -> _Flow:
-        match expression.name:
-            case "AttributeReference" | "CommonExpressionRef":
-                return known.get(expression.id, _Flow())
-            case "Literal":
-                return _Flow(varies=False, negative=(expression.number() or 0) < 0)
-            case "AggregateExpression":
-                return self._aggregate(expression, known)
-            case "WindowExpression":
-                return self.flow(expression.child, known)._replace(varies=True)
-            case "With":  # Spark's way to name a value that it uses twice
-                named = {d.id: self.flow(d.child, known) for d in expression.parts("defs")}
-                return self.flow(expression.child, known | named)
-        arguments = [self.flow(child, known) for child in expression.children]
-        if expression.name in SUBQUERIES:
-            self.keep_exact(arguments, "a subquery is correlated with it")
-            arguments = [_Flow(), *self.columns(Tree(expression.java.plan())).values()]
-        return self._function(expression, arguments)
+    def value(self, expression: Tree, known: dict[int, _Counts]) -> _Counts:
+        """Return the counts that an expression presents."""
+        name = expression.name
+        if name == "AttributeReference":
+            return known.get(expression.id, _NONE)
+        arguments = [self.value(child, known) for child in expression.children]
+        if name == "AggregateExpression":
+            self.decide(arguments, "it is aggregated again")
+            is_count = expression.child.name in ("Count", "HyperLogLogPlusPlus")
+            return frozenset([expression.id]) if is_count else _NONE
+        if name in SUBQUERIES:
+            self.decide(arguments, "a subquery is correlated with it")
+            rows = self.columns(Tree(expression.java.plan()), is_shown_whole=False).values()
+            if name == "ScalarSubquery":
+                return _NONE.union(*rows)
+            return self.decide(rows, "a subquery is searched for it")
+        if not any(arguments) or self._presents(expression, arguments):
+            return _NONE.union(*arguments)
+        reason = _USES.get(name) or f"it goes into {expression.java.prettyName()}"
+        return self.decide(arguments, reason)
 
-    def _aggregate(self, call: Tree, known: _Columns) -> _Flow:
-        function, *condition = call.children
-        arguments = [self.flow(child, known) for child in function.children]
-        self.keep_exact([self.flow(part, known) for part in condition], "it is used as a filter")
-        if call.java.isDistinct() or function.name == "HyperLogLogPlusPlus":
-            self.keep_exact(arguments, "its distinct values are taken")
-        if function.name in _COUNTS:
-            return _Flow(frozenset([call.id]), negative=False)
-        if function.name in ("MaxBy", "MinBy"):
-            return arguments[0]._replace(varies=True)
-        found = self._function(function, arguments)
-        if found.counts and found.negative and function.name not in _CHOOSING:
-            return self.keep_exact(arguments, _SUBTRACTED)
-        return found._replace(varies=True)
-
-    def _function(self, call: Tree, arguments: list[_Flow]) -> _Flow:
-        name, found = call.name, _either(arguments)
-        if name in _CONDITIONS:
-            values = [
-                a for i, a in enumerate(arguments) if not _CONDITIONS[name](i, len(arguments))
-            ]
-            found = found._replace(negative=_either(values).negative)
-        elif name not in {*_CHOOSING, *_SMOOTH, "Cast", "ScalarSubquery"} or name == "UnaryMinus":
-            found = found._replace(negative=True)
-        if not found.counts:
-            return found._replace(varies=found.varies or not arguments)
-        if name in _INDIFFERENT:
-            return _Flow(negative=False)
-        if name in _CHOOSING or name in ("ScalarSubquery", "ListQuery"):
-            return found
-        mixed = found.mixed or sum(argument.varies for argument in arguments) > 1
-        if name in _EQUALITIES | _ORDERINGS:
-            if mixed:
-                return self.keep_exact(
-                    arguments, "it is compared with a value that is not constant"
-                )
-            if name in _EQUALITIES and (found.scaled or not self._are_small(call, arguments)):
-                return self.keep_exact(arguments, "it is tested for equality")
-            return _Flow()
-        if name == "Subtract" or (name == "Add" and found.negative):
-            if mixed:
-                return self.keep_exact(arguments, _SUBTRACTED)
-            return found._replace(scaled=True, negative=True)
-        if name == "Cast" and (
-            not mixed or call.java.dataType().typeName().startswith(_FRACTIONAL)
-        ):
-            return found
-        if name in _SMOOTH or (name in _ABRUPT_AT_ONE and not mixed):
-            return found._replace(scaled=True, mixed=mixed)
-        return self.keep_exact(arguments, f"it goes into {call.java.prettyName()}")
-
-    def _are_small(self, comparison: Tree, arguments: list[_Flow]) -> bool:
-        pairs = zip(comparison.children, arguments, strict=True)
-        numbers = [side.number() for side, flow in pairs if not flow.varies]
-        return all(number is not None and abs(number) <= self.small for number in numbers)
-
-
-def _stacked(step: Tree, rows: list[list[_Flow]]) -> _Columns:
-    """Merge the flows of a Union or Expand, whose columns each draw on one place in many lists."""
-    merged = map(_either, zip(*rows, strict=True))
-    pairs = zip(step.output, merged, strict=True)
-    return {column.id: flow._replace(varies=True) for column, flow in pairs if flow != _Flow()}
+    def _presents(self, call: Tree, arguments: list[_Counts]) -> bool:
+        place = next(place for place, counts in enumerate(arguments) if counts)
+        others = [child for i, child in enumerate(call.children) if i != place]
+        if place not in _PRESENTING.get(call.name, ()):
+            return False
+        if call.name == "Cast":
+            kinds = call.child.java.dataType(), call.java.dataType()
+            return bool(self.builder.catalyst("expressions.Cast").canUpCast(*kinds))
+        return call.name == "SortOrder" or all(other.java.foldable() for other in others)

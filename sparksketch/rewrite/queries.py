@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -36,7 +36,7 @@ def sql(
     args: statements.Arguments = None,
     *,
     spark: SparkSession | None = None,
-    exact: bool = False,
+    exact: bool | str | Sequence[str] = False,
     precision: int = 14,
     seed: int | None = None,
     with_bounds: bool = False,
@@ -44,18 +44,19 @@ def sql(
 ) -> DataFrame:
     """Run SQL as `spark.sql` does, with sketches wherever they keep its meaning.
 
-    Distinct counts become HyperLogLogs, `ORDER BY rand() LIMIT n` a sample, and the top groups by a
-    count or sum a certified top-k. Those parts run at once; the rest is left to Spark.
+    A distinct count becomes a HyperLogLog if it is only shown, and else a fast exact count.
+    `ORDER BY rand() LIMIT n` becomes a sample, and the top groups by a count or sum a certified
+    top-k. Those parts run at once; the rest is left to Spark.
 
     Args:
         query: A query, an `INSERT … SELECT` or a `CREATE TABLE … AS`. Other statements just run.
         args: Values for its parameter markers: a dict for `:name`, or a list for `?`.
         spark: The session to run it in. By default that is this thread's active one, which in
             `foreachBatch` is the batch's.
-        exact: Estimate no distinct count.
+        exact: True for the same rows as `spark.sql`, or the output columns that must be exact.
         precision: From 4 to 21. The standard error is at most 1.04 / sqrt(2 ** precision).
         seed: Repeats the samples whose `rand()` has no seed of its own.
-        with_bounds: Add `NAME_lower` and `NAME_upper`, at 95%, after each plain estimate.
+        with_bounds: Add `NAME_lower` and `NAME_upper`, at 95%, after each plain distinct count.
         **values: A DataFrame, a Column or a value for each `{name}` in the query.
 
     Returns:
@@ -90,9 +91,11 @@ def _run(
         raise SketchError(
             "with_bounds would add columns to a table; write the query's result instead"
         )
+    query_plan = Tree(command.java.query())
+    _require_named_columns(options, lambda: [column.java.name() for column in query_plan.output])
     problems: list[str] = []
     with noting_failure(problems):
-        rows = builder.frame(Tree(command.java.query()))
+        rows = builder.frame(query_plan)
         result = _approximated(options, rows, with_bounds=False)
         changed = result is not rows
         command = builder.with_field(command, "query", builder.plan(result).java)
@@ -103,7 +106,7 @@ def _run(
 def approximate(
     frame: DataFrame,
     *,
-    exact: bool = False,
+    exact: bool | str | Sequence[str] = False,
     precision: int = 14,
     seed: int | None = None,
     with_bounds: bool = False,
@@ -123,7 +126,7 @@ def explain(
     args: statements.Arguments = None,
     *,
     spark: SparkSession | None = None,
-    exact: bool = False,
+    exact: bool | str | Sequence[str] = False,
     precision: int = 14,
     seed: int | None = None,
     with_bounds: bool = False,
@@ -155,6 +158,7 @@ def explain(
     if frame is None:
         reason = "it is not a query, a single INSERT or a CREATE TABLE … AS"
         return str(Verdict("the statement", not_rewritten(reason)))
+    _require_named_columns(options, lambda: frame.columns)
     problems: list[str] = []
     with noting_failure(problems):
         verdicts = described(_planned(options, frame))
@@ -188,13 +192,23 @@ def _explaining_clashes(query: str) -> Iterator[None]:
         raise
 
 
-def _options(spark: SparkSession, exact: bool, precision: int, seed: int | None) -> Options:
+def _options(spark: SparkSession, exact: Any, precision: int, seed: int | None) -> Options:
     if not hasattr(type(spark), "createDataFrame"):
         raise SketchError(f"spark must be a SparkSession, not {type(spark).__name__}")
     if not isinstance(exact, bool):
-        raise SketchError(f"exact must be True or False, not {exact!r}")
+        names = [exact] if isinstance(exact, str) else exact
+        if not isinstance(names, list | tuple | set) or not all(isinstance(n, str) for n in names):
+            raise SketchError(f"exact must be True, False or the names of columns, not {exact!r}")
+        exact = frozenset(map(str.lower, names))
     seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
     return Options(exact=exact, precision=HyperLogLog(precision).precision, seed=seed)
+
+
+def _require_named_columns(options: Options, columns: Callable[[], Sequence[str]]) -> None:
+    """Raise if `exact` names a column that the result lacks, which would stay an estimate."""
+    if not isinstance(options.exact, bool) and (names := columns()):
+        for name in sorted(options.exact - {column.lower() for column in names}):
+            raise SketchError(f"exact names '{name}', which is not among [{', '.join(names)}]")
 
 
 def _planned(options: Options, frame: DataFrame) -> Step:
@@ -204,6 +218,7 @@ def _planned(options: Options, frame: DataFrame) -> Step:
 
 
 def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> DataFrame:
+    _require_named_columns(options, lambda: frame.columns)
     problems: list[str] = []
     with noting_failure(problems):
         plan = _planned(options, frame)

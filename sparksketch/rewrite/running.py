@@ -11,7 +11,7 @@ from sparksketch.engine import planning
 from sparksketch.engine.running import run
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.rewrite.bounds import KnownBounds
-from sparksketch.rewrite.steps import SUBQUERY_FIELDS, Question, Refusal, Replacement, Step
+from sparksketch.rewrite.steps import SUBQUERY_FIELDS, Question, Refusal, Step
 from sparksketch.spark.errors import plain_errors, raise_if_cancelled
 
 
@@ -52,22 +52,32 @@ def described(plan: Step) -> Iterator[Verdict]:
     """Say how each question would run. Files are listed, and no job is run."""
     for step in (*plan.below(), plan):
         for found in step.findings:
-            outcome = (
-                not_rewritten(found.reason) if isinstance(found, Refusal) else _how(found, step)
-            )
-            yield from (Verdict(subject, outcome) for subject in found.subjects)
+            yield from _refused(found) if isinstance(found, Refusal) else _how(found, step)
 
 
-def _how(question: Question, step: Step) -> str:
-    method = f"rewritten as {question.method}" + (
-        f" unless {question.risk}" if question.risk else ""
-    )
+def _refused(refusal: Refusal) -> list[Verdict]:
+    return [Verdict(subject, not_rewritten(refusal.reason)) for subject in refusal.subjects]
+
+
+def _rewritten(question: Question, ending: str = "") -> list[Verdict]:
+    return [Verdict(s, f"rewritten as {question.method_for(s)}{ending}") for s in question.subjects]
+
+
+def _failed(question: Question, problem: str) -> list[Verdict]:
+    outcome = f"{not_rewritten(problem)}. It would have been"
+    return [Verdict(s, f"{outcome} {question.method_for(s)}") for s in question.subjects]
+
+
+def _how(question: Question, step: Step) -> list[Verdict]:
+    unless = f" unless {question.risk}" if question.risk else ""
     if question is not step.questions[0] or any(below.questions for below in step.below()):
-        return f"{method}, on a route that depends on the answers before it"
+        return _rewritten(question, f"{unless}, on a route that depends on the answers before it")
     problems: list[str] = []
     with noting_failure(problems):
-        return f"{method}, on the {planning.plan(question.request(step.tree))}"
-    return not_rewritten(problems[0])
+        return _rewritten(
+            question, f"{unless}, on the {planning.plan(question.request(step.tree))}"
+        )
+    return _failed(question, problems[0])
 
 
 class _Asked(NamedTuple):
@@ -94,22 +104,23 @@ class Answers:
         tree = _with_subqueries(step, tree, changed) if changed else tree
         for found in step.findings:
             if isinstance(found, Refusal):
-                outcome = not_rewritten(found.reason)
+                self.verdicts += _refused(found)
             else:
-                tree, outcome = self._attempt(found, tree)
-            self.verdicts += [Verdict(subject, outcome) for subject in found.subjects]
+                tree = self._attempt(found, tree)
         return tree
 
-    def _attempt(self, question: Question, step: Tree) -> tuple[Tree, str]:
+    def _attempt(self, question: Question, step: Tree) -> Tree:
         problems: list[str] = []
         with noting_failure(problems):
-            found: Question | Replacement = question
-            while isinstance(found, Question):
-                found = found.replacement(step, self._answer(found, step))
+            last = question
+            while isinstance(found := last.replacement(step, self._answer(last, step)), Question):
+                last = found
             self.bounds.of_answers.update(found.bounds)
-            return found.plan, f"rewritten as {question.method}"
+            self.verdicts += _rewritten(last)
+            return found.plan
         self.bounds.of_aggregates.update(question.unanswered(step).bounds)
-        return step, not_rewritten(problems[0])
+        self.verdicts += _failed(question, problems[0])
+        return step
 
     def _answer(self, question: Question, step: Tree) -> Any:
         for earlier in self._asked:

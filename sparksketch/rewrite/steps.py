@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from pyspark.sql import DataFrame
@@ -38,7 +39,7 @@ SUBQUERY_FIELDS = {
 class Options:
     """The arguments of `sql` that the rules heed."""
 
-    exact: bool = False
+    exact: bool | frozenset[str] = False  # or the names of output columns, in lower case
     precision: int = 14
     seed: int | None = None
 
@@ -66,6 +67,10 @@ class Question(ABC):
 
     method: ClassVar[str]  # what they become
     risk: ClassVar[str | None] = None  # what in the data would leave them to Spark
+
+    def method_for(self, subject: str) -> str:
+        """Say what one of the subjects becomes."""
+        return self.method
 
     @abstractmethod
     def request(self, step: Tree) -> Request[Any]:
@@ -119,19 +124,26 @@ class Step:
         """The findings that are questions to ask, as opposed to refusals."""
         return [finding for finding in self.findings if isinstance(finding, Question)]
 
+    @cached_property
+    def refusal(self) -> str | None:
+        """Why no question may answer it, for a reason above it or below it."""
+        return self.obstacle or _obstacle_in_input(self.tree)
+
     def finding(
         self, subjects: Sequence[str], reason: str | None, ask: Callable[..., Question]
     ) -> Question | Refusal:
         """Return the question that `ask` makes, unless this reason or the step's rules it out."""
-        if reason := self.obstacle or _obstacle_in_input(self.tree) or reason:
+        if reason := self.refusal or reason:
             return Refusal(subjects, reason)
         return ask(builder=self.builder, subjects=subjects)
 
     def __str__(self) -> str:
         notes = [
-            f"{', '.join(found.subjects)} "
-            + (f"as {found.method}" if isinstance(found, Question) else "is left to Spark")
+            f"{subject} as {found.method_for(subject)}"
+            if isinstance(found, Question)
+            else f"{subject} is left to Spark"
             for found in self.findings
+            for subject in found.subjects
         ]
         lines = [self.tree.name + (f": {'; '.join(notes)}" if notes else "")]
         for step in (*self.subqueries.values(), *self.inputs):

@@ -14,17 +14,27 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from sparksketch.parquet.batch_sizes import BATCH_ROWS
-from sparksketch.spark.jvm import tuned
+from sparksketch.spark.jvm import in_session, tuned, tuned_session
 from sparksketch.spark.shipping import on_short_values
 from sparksketch.spark.tasks import Batches, reduce_partitions
 
 LONGEST = 1024
 _BATCH_BYTES = 64 << 20
 _LONG_VALUE_ROWS = 64  # on Spark 3.5, which has no limit in bytes
+_BLOB_ROWS = 4
 _ROWS_KEY = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _BYTES_KEY = "spark.sql.execution.arrow.maxBytesPerBatch"
 _USES_ARROW = "Python|Pandas|Arrow"  # in the names of the steps that these settings reach
 R = TypeVar("R")
+
+
+def in_short_batches(frame: DataFrame) -> DataFrame:
+    """Have Spark send Python only a few rows at a time, for rows that take megabytes each."""
+    spark = tuned_session(frame.sparkSession, {})
+    if spark is frame.sparkSession:  # Spark Connect limits a batch's bytes
+        return frame
+    spark.conf.set(_ROWS_KEY, _BLOB_ROWS)
+    return in_session(spark, frame)
 
 
 def reduce_in_batches(

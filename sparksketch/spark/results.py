@@ -111,8 +111,13 @@ def materialize(
     raise_problem(facts.problem)
     if reported:
         frame = raising_problems(frame)
+    return placed(frame, facts.size, repeatable=repeatable)
+
+
+def placed(frame: DataFrame, size: int, *, repeatable: bool) -> DataFrame:
+    """Move a cached result of `size` bytes to the driver if it is small, or tell Spark its size."""
     classic = is_classic(frame.sparkSession)
-    if facts.size <= SMALL_BYTES and (classic or has_arrow_form(frame.schema)):
+    if size <= SMALL_BYTES and (classic or has_arrow_form(frame.schema)):
         return on_driver(frame)
     if not classic:
         if repeatable:
@@ -122,7 +127,7 @@ def materialize(
         return frame
     if not repeatable and frame.sparkSession.sparkContext.getCheckpointDir():
         frame = _checkpointed(frame)
-    return _with_size(frame, facts.size)
+    return _with_size(frame, size)
 
 
 def collect_if_small(frame: DataFrame, *, most_rows: int, most_bytes: int) -> pa.Table | None:

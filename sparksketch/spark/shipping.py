@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Columns as Columns
-from sparksketch.arrow.buffers import as_batch, binary_view, is_text
-from sparksketch.errors import SketchError, Unscannable
+from sparksketch.arrow.buffers import as_batch, binary_view, columns_of, from_numpy, is_text
+from sparksketch.errors import OutOfRoom, SketchError, Unscannable
 
 PROBLEM = "problem"  # the name of the column with a failed task's error message, or null
 TOO_LARGE = "SketchError: the partial results are too large for the driver"
@@ -25,9 +25,12 @@ MISSING_PACKAGE = (
     "an executor's Python lacks the package '{}'. Install it on every executor, or ship it with "
     "--archives (sparksketch alone can go by --py-files); see docs/deployment.md"
 )
+BUNDLE_BYTES = "bundle_bytes"  # the column with the size of a bundle's rows, as Spark holds them
 PICKLED = pa.schema([("pickled", pa.binary())])
+_PROBLEMS = Unscannable, OutOfRoom, SketchError
 _SHORT_COLLECTION = 20_000  # objects
 _BATCH_BYTES = 8 << 20
+_BUNDLE_BYTES = 256 << 10
 
 
 def ship(function: Callable[[Iterator[Any]], Iterable[Any]]) -> Callable[..., Iterator[Any]]:
@@ -61,8 +64,8 @@ def _run(work: Callable[[Iterator[Any]], Iterable[Any]], inputs: Iterator[Any]) 
         gc.freeze()
 
 
-def _as_problem(error: Unscannable | SketchError) -> str:
-    return f"{'Unscannable' if isinstance(error, Unscannable) else 'SketchError'}: {error}"
+def _as_problem(error: Exception) -> str:
+    return f"{next(kind for kind in _PROBLEMS if isinstance(error, kind)).__name__}: {error}"
 
 
 def report_cause(accumulator: bytes, tag: str, cause: str) -> None:
@@ -73,8 +76,8 @@ def report_cause(accumulator: bytes, tag: str, cause: str) -> None:
 def raise_problem(problem: str | None) -> None:
     """Raise the error that a task reported, if it did."""
     if problem is not None:
-        kind, _, message = problem.partition(": ")
-        raise (Unscannable if kind == "Unscannable" else SketchError)(message)
+        name, _, message = problem.partition(": ")
+        raise next(kind for kind in _PROBLEMS if kind.__name__ == name)(message)
 
 
 def without_problems(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -91,14 +94,30 @@ def guarded(
     """Yield the work's output in bounded batches, and its failure as a last row with a PROBLEM."""
     try:
         for columns in work(inputs):
-            rows = len(next(iter(columns.values())))
-            step = max(1, rows * _BATCH_BYTES // (1 + sum(c.nbytes for c in columns.values())))
-            for start in range(0, rows, step):
-                part = {name: column.slice(start, step) for name, column in columns.items()}
-                yield as_batch({**part, PROBLEM: pa.nulls(min(step, rows - start))}, schema)
-    except (Unscannable, SketchError) as error:
+            for rows, part in _runs(columns, _BATCH_BYTES):
+                yield as_batch({**part, PROBLEM: pa.nulls(rows)}, schema)
+    except _PROBLEMS as error:
         blanks = dict.fromkeys(schema.names, pa.nulls(1))
         yield as_batch({**blanks, PROBLEM: pa.array([_as_problem(error)])}, schema)
+
+
+def _runs(columns: Columns, size: int) -> Iterator[tuple[int, Columns]]:
+    """Cut the rows into runs of about `size` bytes, and yield each after its number of rows."""
+    rows = len(next(iter(columns.values())))
+    step = max(1, rows * size // (1 + sum(column.nbytes for column in columns.values())))
+    for start in range(0, rows, step):
+        yield min(step, rows - start), {name: c.slice(start, step) for name, c in columns.items()}
+
+
+def bundled(
+    work: Callable[[Any], Iterable[Columns]], schema: pa.Schema, inputs: Any
+) -> Iterator[Columns]:
+    """Yield the work's output as rows of lists, each with its BUNDLE_BYTES. See `bundles.py`."""
+    for columns in work(inputs):
+        for rows, part in _runs(columns, _BUNDLE_BYTES):
+            batch, ends = as_batch(part, schema), from_numpy(np.array([0, rows], np.int32))
+            lists = {n: pa.ListArray.from_arrays(ends, c) for n, c in columns_of(batch).items()}
+            yield lists | {BUNDLE_BYTES: from_numpy(np.array([batch.nbytes + 8 * rows]))}
 
 
 def on_numbered_tasks(
@@ -121,7 +140,7 @@ def outcomes(work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Outco
     """Run the work on each task and yield its outcome, stopping at the first problem."""
     try:
         yield from (Outcome(work(task)) for task in tasks)
-    except (Unscannable, SketchError) as error:
+    except _PROBLEMS as error:
         yield Outcome(problem=_as_problem(error))
 
 

@@ -21,15 +21,14 @@ from sparksketch.spark.types import spark_type
 Task = TypeVar("Task")
 R = TypeVar("R")
 Batches = Iterable[pa.RecordBatch]
+BatchWork = Callable[[Batches], Iterable[Columns]]
 
 _DRIVER_PARTS = 8  # the most partial results that go to the driver
 _DRIVER_BYTES = 512 << 20  # and their size in all: half of Spark's default maxResultSize
 _FAN_IN = 32  # partial results that one task combines
 
 
-def map_batches(
-    frame: DataFrame, work: Callable[[Batches], Iterable[Columns]], schema: pa.Schema
-) -> DataFrame:
+def map_batches(frame: DataFrame, work: BatchWork, schema: pa.Schema) -> DataFrame:
     """Run the work on each partition's Arrow batches. The result has `schema`, then PROBLEM."""
     schema = schema.append(pa.field(PROBLEM, pa.string()))
     task = ship(partial(shipping.guarded, work, schema))
@@ -65,14 +64,20 @@ def reduce_tasks(
 
 
 def reduce_partitions(
-    frame: DataFrame, work: Callable[[Batches], R], combine: Callable[[R, R], R]
+    frame: DataFrame,
+    work: Callable[[Batches], R],
+    combine: Callable[[R, R], R],
+    partitions: float = float("inf"),
 ) -> R | None:
-    """Run the work on each partition's Arrow batches, and combine the results in any order."""
+    """Run the work on each partition's Arrow batches, and combine the results in any order.
+
+    If the number of `partitions` is given, and small, their results go straight to the driver.
+    """
     frame = map_batches(frame, partial(shipping.pickled_outcome, work), shipping.PICKLED)
-    if is_classic(frame.sparkSession):
+    if is_classic(frame.sparkSession) and partitions > _FAN_IN:
         with with_session_tags(frame.sparkSession):
             return _reduced(frame.rdd.mapPartitions(ship(shipping.unpickled_outcomes)), combine)
-    return _reduced(frame, combine)
+    return _reduced(frame, combine, partitions)
 
 
 def _reduced(
@@ -84,7 +89,10 @@ def _reduced(
         if isinstance(outcomes, RDD):
             outcome = _tree_reduced(outcomes, both, most)
         else:
-            outcome = _shuffled(outcomes, both, most, shuffle=partitions > most)
+            # Few partitions need no shuffle, if each one's share of the driver is enough for it.
+            is_direct = most > 1 and partitions <= _FAN_IN
+            parts = int(partitions) if is_direct else most
+            outcome = _shuffled(outcomes, both, parts, shuffle=partitions > parts)
         if outcome.problem != shipping.TOO_LARGE:
             break
     shipping.raise_problem(outcome.problem)

@@ -188,7 +188,7 @@ def test_tasks_find_the_arguments_of_a_function(spark, events, route, monkeypatc
 def test_few_groups_are_merged_on_the_driver(spark, events, monkeypatch, by, limit, on_driver):
     monkeypatch.setattr(few_groups, "DRIVER_BYTES", 0)
     if limit:
-        monkeypatch.setattr(few_groups, "MOST_GROUPS", limit)
+        monkeypatch.setattr("sparksketch.engine.query.MOST_GROUPS", limit)
     shuffles, partials = [], ScanRoute.partials
     monkeypatch.setattr(
         ScanRoute, "partials", lambda *given: shuffles.append(1) or partials(*given)

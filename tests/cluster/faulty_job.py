@@ -12,8 +12,8 @@ from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 import sparksketch as ss
-from sparksketch.engine import scan_plan
-from sparksketch.engine.routes import few_groups
+from sparksketch.engine import query, scan_plan
+from sparksketch.engine.routes import exchange, few_groups
 from sparksketch.spark import results
 from sparksketch.spark.hadoop_settings import filesystems_for
 from sparksketch.storage.locations import LOCAL
@@ -21,7 +21,7 @@ from sparksketch.storage.schemes import storage_for
 
 
 class Faulty:
-    """A file system that strikes once in each of four stages, and leaves a mark each time."""
+    """A file system that strikes once in each of eight stages, and leaves a mark each time."""
 
     def __init__(self, root, fault, marks):
         self.real, self.fault, self.marks = storage_for(root).open_filesystem(), fault, marks
@@ -30,9 +30,10 @@ class Faulty:
         return self.real.get_file_info(path)
 
     def open_input_file(self, path):
-        task = TaskContext.get()
+        if (task := TaskContext.get()) is None:  # the driver is taking a look
+            return self.real.open_input_file(path)
         mark = self.marks / f"{self.fault}-{task.stageId()}"
-        due = self.fault != "none" and len(list(self.marks.glob(f"{self.fault}-*"))) < 4
+        due = self.fault != "none" and len(list(self.marks.glob(f"{self.fault}-*"))) < 8
         if due and task.partitionId() == 2 and not mark.exists():
             mark.touch()
             if self.fault == "attempt":
@@ -62,6 +63,8 @@ def lose_executors():
 def answers(path, before_reading=lambda: None):
     wanted = {"d": ss.HyperLogLog().of("id"), "f": ss.CountMin().of("user")}
     frames = ss.aggregate_by(path, "g", **wanted), ss.sample(path, 50, seed=1)
+    exact = [ss.count_distinct(path, "user", by=by, exact=True) for by in (None, "g", "id")]
+    frames = *frames, *exact
     before_reading()
     found = [
         [sketch.to_bytes() for sketch in ss.aggregate(path, **wanted).values()],
@@ -73,7 +76,8 @@ def answers(path, before_reading=lambda: None):
 if __name__ == "__main__":
     SparkSession.builder.getOrCreate().sparkContext.setLogLevel("OFF")
     results.SMALL_BYTES = 0  # so that results stay on the executors
-    few_groups.MOST_GROUPS = 0  # and groups are shuffled, after a first attempt
+    query.MOST_GROUPS = 0  # and groups are shuffled, after a first attempt
+    few_groups.DRIVER_BYTES = exchange.FEW_ENTRIES = 0  # as are the values of exact counts
     marks, report = Path(sys.argv[2]), {}
     for fault in ("none", "attempt", "worker", "straggler", "executor"):
         scan_plan.filesystems_for = lambda *_, fault=fault: {LOCAL: Faulty(LOCAL, fault, marks)}

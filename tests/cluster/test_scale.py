@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT, derived, rows, write
@@ -99,3 +100,28 @@ def test_2000_partitions_through_tree_reduce(data, setting):
     expected = [sketch.to_bytes() for sketch in ss.aggregate(data, **wanted).values()]
     with setting("spark.sql.files.minPartitionNum", 2000):
         assert [sketch.to_bytes() for sketch in ss.aggregate(data, **wanted).values()] == expected
+
+
+def test_exact_counts_of_long_values(tmp_path):
+    for part in range(8):
+        ids = np.arange(50_000) + 50_000 * part
+        texts = pc.utf8_lpad(pa.array(ids).cast(pa.string()), 2000, "x")
+        write(tmp_path / str(part), id=ids, text=texts, common=texts.take(ids % 100 + 100))
+    assert ss.count_distinct(tmp_path, "text", exact=True).first().estimate == 400_000
+    assert ss.count_distinct(tmp_path, "text", by="id", exact=True).count() == 400_000
+    pairs = ["common", F.col("id") % 3]
+    assert ss.count_distinct(tmp_path, pairs, exact=True).first().estimate == 2400
+
+
+def test_an_exact_count_of_one_huge_group_among_tiny_ones(tmp_path):
+    for part in range(4):
+        ids = np.arange(10_000_000) + 10_000_000 * part
+        write(tmp_path / str(part), key=np.where(ids % 10, -1, ids // 20), v=ids * 7919)
+    counts = ss.count_distinct(tmp_path, "v", by="key", exact=True).groupBy("estimate").count()
+    assert sorted(rows(counts)) == [(2, 2_000_000), (36_000_000, 1)]
+
+
+def test_many_exact_counts_at_once(tmp_path):
+    path = write(tmp_path / "a", id=np.arange(6_000_000))
+    counts = {f"n{step}": F.count_distinct(F.col("id") + step) for step in range(24)}
+    assert rows(ss.summarize(path, **counts)) == [(6_000_000,) * 24]

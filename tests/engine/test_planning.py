@@ -83,7 +83,7 @@ def test_a_rule_leaves_the_plan_that_it_is_given(spark, no_job):
     before = read_plan(spark.sql("SELECT count(DISTINCT user) FROM planned"))
     after = distinct.distinct_counts(before, Options())
     assert (len(before.questions), len(after.questions)) == (0, 1)
-    assert not distinct.distinct_counts(before, Options(exact=True)).questions
+    assert "an exact count" in str(distinct.distinct_counts(before, Options(exact=True)))
 
 
 @pytest.mark.classic

@@ -18,13 +18,18 @@ from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.steps import Keep
 from sparksketch.expressions.tree import Call, Field
 from sparksketch.hashing import arrays
-from sparksketch.parquet import batch_sizes, checksums, pages
+from sparksketch.parquet import batch_sizes, checksums, codecs, pages
 from sparksketch.parquet.reader import open_piece, read_chunks
 from sparksketch.parquet.scan import File, Piece, Read, ReadSpec
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 KINDS = [pa.string(), pa.binary(), pa.int64(), pa.int32(), pa.int16(), pa.int8(), pa.date32()]
 KINDS += [pa.float32(), pa.float64(), pa.timestamp("us", "UTC"), pa.decimal128(12, 2)]
+
+
+@pytest.fixture(autouse=True)
+def our_snappy(monkeypatch):
+    monkeypatch.setattr(codecs, "BYTES_BEFORE_COMPILING", 0)
 
 
 def spec_of(path, stored, steps=(), **options):
@@ -151,7 +156,9 @@ def pages_read(monkeypatch):
     seen, contents = [], pages.ColumnChunk.contents
     monkeypatch.setattr(batch_sizes, "BATCH_ROWS", 1000)
     monkeypatch.setattr(
-        pages.ColumnChunk, "contents", lambda self, page: seen.append(page) or contents(self, page)
+        pages.ColumnChunk,
+        "contents",
+        lambda self, page, *more: seen.append(page) or contents(self, page, *more),
     )
     return seen
 

@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparksketch.arrow.buffers import Columns, columns_of, fixed_view, from_numpy, runs_by_size
+from sparksketch.arrow.buffers import (
+    Columns,
+    columns_of,
+    concatenated_arrays,
+    fixed_view,
+    from_numpy,
+    runs_by_size,
+)
 from sparksketch.engine.groups.table import GroupTable
 from sparksketch.engine.query import KEY_HASH, Finish, Query
 from sparksketch.hashing.values import Values
@@ -37,7 +44,7 @@ def partial_rows(query: Query, chunks: Iterator[Chunk]) -> Iterator[Columns]:
 
 def _filled_tables(query: Query, chunks: Iterator[Chunk]) -> Iterator[GroupTable]:
     table = GroupTable(query)
-    for chunk in query.prepare(chunks) if query.prepare else chunks:
+    for chunk in query.prepared(chunks):
         table.absorb(chunk)
         if table.full:
             yield table
@@ -131,23 +138,26 @@ def slices(columns: Columns) -> Iterator[Columns]:
         yield {name: column[run] for name, column in columns.items()}
 
 
-def coalesced(parts: Iterable[Columns]) -> Iterator[Columns]:
-    """Join small runs of rows up to about MERGE_BYTES, since each run has a fixed cost."""
+def coalesced(parts: Iterable[Columns], most_bytes: int = MERGE_BYTES) -> Iterator[Columns]:
+    """Join small runs of rows up to about `most_bytes`, since each run has a fixed cost."""
     pending: list[Columns] = []
     size = 0
     for part in parts:
         pending.append(part)
         size += sum(column.nbytes for column in part.values())
-        if size > MERGE_BYTES:
-            yield concatenated(pending)
-            pending, size = [], 0
+        if size > most_bytes:
+            part, pending, size = concatenated(pending), [], 0
+            yield part
     if pending:
         yield concatenated(pending)
 
 
 def concatenated(parts: list[Columns]) -> Columns:
     """Concatenate the rows of the parts, of which there must be at least one."""
-    return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+    return {
+        name: concatenated_arrays([part[name] for part in parts], column.type)
+        for name, column in parts[0].items()
+    }
 
 
 class Gathered(NamedTuple):
@@ -157,7 +167,7 @@ class Gathered(NamedTuple):
     they are small they are only gathered, to be merged in task order at the end.
     """
 
-    parts: dict[int, Columns]
+    parts: dict[Any, Columns]
 
     @property
     def nbytes(self) -> int:
@@ -184,3 +194,48 @@ def combine(query: Query, first: Gathered, second: Gathered) -> Gathered:
     if both.nbytes <= CARRIED_BYTES:
         return both
     return Gathered({min(both.parts): both.table(query).partials(0)})
+
+
+class _TooMany(Gathered):
+    """A marker that takes the place of partial results that are too many for the driver."""
+
+
+TOO_MANY = _TooMany({})
+
+
+def _is_few(table: GroupTable) -> bool:
+    query = table.query
+    groups = table.size * (1 + len(query.grouping_ids())) if query.keys else 0
+    return not table.full and groups <= query.most_groups
+
+
+def gather_if_few(query: Query, chunks: Iterator[Chunk]) -> Gathered:
+    """Aggregate one task's rows for the driver, or give up once they are too many for it."""
+    table = GroupTable(query)
+    for chunk in query.prepared(chunks):
+        table.absorb(chunk)
+        if not _is_few(table):
+            return TOO_MANY
+    return Gathered({task_number(): table.partials(0)} if table.size else {})
+
+
+def combine_if_few(query: Query, first: Gathered, second: Gathered) -> Gathered:
+    """Put two sets of gathered parts together, unless they are too many for the driver."""
+    if isinstance(first, _TooMany) or isinstance(second, _TooMany):
+        return TOO_MANY
+    both = combine(query, first, second)
+    return both if both.nbytes <= query.memory_cap or not query.is_unbounded else TOO_MANY
+
+
+def table_if_few(query: Query, found: Gathered | None) -> GroupTable | None:
+    """Merge all the gathered parts, and add any subtotals. Return None if they are too many."""
+    if found is None or isinstance(found, _TooMany) or not _is_few(table := found.table(query)):
+        return None
+    if not query.subtotals:
+        return table
+    whole = GroupTable(query.merging)
+    for part in with_subtotals(query, [table.partials(0)] if table.size else []):
+        whole.merge(part)
+        if whole.full:
+            return None
+    return whole

@@ -8,14 +8,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparksketch.arrow.buffers import Array, Columns, decoded, from_numpy, true_mask
+from sparksketch.arrow.buffers import (
+    Array,
+    Columns,
+    concatenated_arrays,
+    decoded,
+    from_numpy,
+    true_mask,
+    valid_mask,
+)
 from sparksketch.engine.groups.key_codes import KeyCodes
 from sparksketch.engine.query import KEY_HASH, ORDER, Query, state_column
+from sparksketch.errors import Unscannable
 from sparksketch.hashing.convert import to_weights
 from sparksketch.hashing.values import Values
 from sparksketch.measures.measure import Input, Measure
+from sparksketch.measures.value_sets import ValueSets
 from sparksketch.parquet.reader import Chunk
 from sparksketch.sketches.protocol import Batch
+from sparksketch.values.identities import NumberedIdentities, row_identities
 from sparksketch.values.index import HashIndex
 from sparksketch.values.items import plain_items
 
@@ -43,21 +54,34 @@ class GroupTable:
         self._codes = KeyCodes()
         self._keys: list[list[pa.Array]] = []
         self._key_bytes = 0
+        self.value_sets = {n: s for n, s in self.states.items() if isinstance(s, ValueSets)}
+        # Two integers never share a hash. Other keys could, which an exact count must notice.
+        kinds = [key.type for key in query.keys]
+        is_safe = len(kinds) == 1 and pa.types.is_integer(kinds[0])
+        self._identities = NumberedIdentities() if query.exact_counts and not is_safe else None
         if not query.keys:
             self._resize(1)
 
     @property
+    def nbytes(self) -> int:
+        """The approximate memory in use, in bytes."""
+        parts = [self._index, *self.states.values(), *filter(None, [self._identities])]
+        return self._key_bytes + sum(part.nbytes for part in parts)
+
+    @property
     def full(self) -> bool:
         """Whether the groups have outgrown the memory cap, and so must be sent on."""
-        used = self._index.nbytes + self._key_bytes + sum(s.nbytes for s in self.states.values())
-        return bool(self.query.keys) and used > self.query.memory_cap
+        return self.query.is_unbounded and self.nbytes > self.query.memory_cap
+
+    @property
+    def key_hashes(self) -> Array:
+        """A 64-bit hash of each group's keys, which is the same in every task."""
+        return self._index.hashes[:, 1] if self.query.keys else np.zeros(1, np.uint64)
 
     def keys(self) -> Columns:
         """Return each group's keys, under the names of `Query.key_outputs`."""
         return {
-            output.name: pa.concat_arrays(
-                [part[i] for part in self._keys] or [pa.nulls(0, output.type)]
-            )
+            output.name: concatenated_arrays([part[i] for part in self._keys], output.type)
             for i, output in enumerate(self.query.key_outputs)
         }
 
@@ -66,9 +90,9 @@ class GroupTable:
         keys = [chunk.columns[key.column] for key in self.query.keys]
         groups: Array | None
         if len(keys) == 1:
-            groups = self._codes.groups(keys[0], lambda key: self._number([key]))
+            groups = self._codes.groups(keys[0], lambda key: self.groups_of([key]))
         else:
-            groups = self._number(keys) if keys else None
+            groups = self.groups_of(keys) if keys else None
         inputs = _SharedInputs(chunk)
         # Measures with no condition go first, so that the others can reuse their hashes.
         for name, measure in sorted(self.query.measures.items(), key=_has_condition):
@@ -84,24 +108,33 @@ class GroupTable:
         if not rows:
             return
         keys = [Values(partials[output.name]) for output in self.query.key_outputs]
-        groups = self._number(keys) if keys else np.zeros(rows, np.int32)
+        groups = self.groups_of(keys) if keys else np.zeros(rows, np.int32)
         for name, state in self.states.items():
-            state.absorb_partials(states[name], groups)
+            if self.query.exact_counts and states[name].null_count:  # beside a slice's tallies
+                if len(known := states[name].drop_null()):
+                    state.absorb_partials(known, groups[valid_mask(states[name])])
+            else:
+                state.absorb_partials(states[name], groups)
 
     def partials(self, order: int) -> Columns:
         """Return the partial results: a row for each group, in `Query.partial_schema`."""
-        hashes = self._index.hashes[:, 1] if self.query.keys else np.zeros(1, np.uint64)
         return {
-            KEY_HASH: from_numpy(hashes.view(np.int64)),
+            KEY_HASH: from_numpy(self.key_hashes.view(np.int64)),
             ORDER: from_numpy(np.full(self.size, order)),
             **self.keys(),
             **{state_column(name): state.partials() for name, state in self.states.items()},
         }
 
-    def _number(self, keys: list[Values]) -> Array:
+    def groups_of(self, keys: list[Values]) -> Array:
+        """Return the number of each row's group, and start a group for each new key."""
         if len(keys) == 1 and keys[0].tally:  # look up each dictionary entry once
-            return keys[0].spread(self._number([keys[0].tally.entries]))
+            return keys[0].spread(self.groups_of([keys[0].tally.entries]))
         groups, new = self._index.assign(Values.together(keys).hashes)
+        kinds = [key.type for key in self.query.keys]
+        if self._identities:
+            rows = row_identities([key.array for key in keys], kinds)
+            if not self._identities.match(rows, groups, new):
+                raise Unscannable("the keys of two groups have the same hash")
         if len(new):
             self._keys.append([plain_items(key.take(new)) for key in keys])
             self._key_bytes += sum(key.nbytes for key in self._keys[-1])

@@ -75,9 +75,12 @@ class Route(ABC):
 
     def answer(self, query: Query, finish: Finish | None = None) -> DataFrame:
         """Run the query now. The result has the columns of `finish`, by default the query's own."""
-        finish = finish or query.finish
         if table := self.few_groups(query) if query.keys else self.totals(query):
-            return finished_on_driver(self.spark, table, finish)
+            return finished_on_driver(self.spark, table, finish or query.finish)
+        return self.many_groups(query, finish or query.finish)
+
+    def many_groups(self, query: Query, finish: Finish) -> DataFrame:
+        """Run a grouped query now, and merge its groups on the executors."""
         frame = finished_groups(self.partials(query), query, finish)
         in_order = not all(measure.ignores_order for measure in query.measures.values())
         return materialize(
@@ -112,12 +115,17 @@ def finished_groups(partials: DataFrame, query: Query, finish: Finish) -> DataFr
     return frame.select(*_cast(frame, finish), PROBLEM) if _has_casts(finish) else frame
 
 
+def with_casts(finish: Finish, frame: DataFrame) -> DataFrame:
+    """Cast the finished groups' columns to their outputs' types, if any need it."""
+    return frame.select(*_cast(frame, finish)) if _has_casts(finish) else frame
+
+
 def finished_on_driver(spark: SparkSession, table: GroupTable, finish: Finish) -> DataFrame:
     """Turn the merged groups that the driver holds into the result's DataFrame."""
     empty = dict.fromkeys(finish.schema.names, pa.nulls(0))
     batch = as_batch(finish.present(table) if table.size else empty, finish.schema)
     frame = local_frame(spark, batch)
-    computed = frame.select(*_cast(frame, finish)) if _has_casts(finish) else frame
+    computed = with_casts(finish, frame)
     if batch.nbytes > results.SMALL_BYTES:
         return materialize(computed, repeatable=True)
     return frame if computed is frame else on_driver(computed)

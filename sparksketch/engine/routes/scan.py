@@ -12,7 +12,8 @@ from pyspark.sql import DataFrame
 
 from sparksketch.engine.groups.merge import Gathered, combine, gather, partial_rows
 from sparksketch.engine.groups.table import GroupTable
-from sparksketch.engine.query import Query
+from sparksketch.engine.query import Finish, Query
+from sparksketch.engine.routes.exchange import answer_for_tiny_groups, exact_answer
 from sparksketch.engine.routes.few_groups import merged_on_driver
 from sparksketch.engine.routes.route import Route, Work, by_group
 from sparksketch.parquet.reader import on_pieces
@@ -47,6 +48,13 @@ class ScanRoute(Route):
         return (
             None if self.facts.has_many_groups else merged_on_driver(self.spark, self.scan, query)
         )
+
+    def answer(self, query: Query, finish: Finish | None = None) -> DataFrame:
+        return exact_answer(self, query) if query.exact_counts else super().answer(query, finish)
+
+    def many_groups(self, query: Query, finish: Finish) -> DataFrame:
+        found = answer_for_tiny_groups(self, query)
+        return super().many_groups(query, finish) if found is None else found
 
     def partials(self, query: Query) -> DataFrame:
         # Spark does not join the small partitions of a result that it caches, so say how many.

@@ -102,20 +102,27 @@ class HllGroups(RegisterGroups):
 
     def partials(self) -> pa.Array:
         self._settle()
-        rows, counts = self._rows[: self.size], self._sparse.counts
-        registers = self._registers[: self._dense]
+        return self._written(self._sparse.counts, self._sparse.sort())
+
+    def _written(self, counts: Array, coupons: Array) -> pa.Array:
+        """Return each group's bytes, given how many of these sorted coupons each one has."""
+        rows, registers = self._rows[: self.size], self._registers[: self._dense]
         headers, exceptions = format.dense_headers(histograms(registers), self.precision)
         sizes = format.sparse_sizes(counts)
         sizes[rows >= 0] = 40 + (1 << self.precision - 1) + 4 * exceptions[rows[rows >= 0]]
         offsets = offsets_of(sizes)
         out = np.empty(offsets[-1], np.uint8)
-        starts, coupons = offsets_of(counts), self._sparse.sort()
+        starts = offsets_of(counts)
         format.write(self.precision, rows, registers, headers, starts, coupons, offsets, out)
         return binary_array(offsets, out)
 
     def distinct_counts(self, confidence: float) -> Estimate:
-        """Estimate each group's distinct count, with bounds at this confidence."""
-        estimates = self.estimates()
+        """Estimate the distinct count of each group that we or Spark built, with bounds."""
+        value, variance, floor = self.estimates()
+        # A group turned dense by having more values than any sparse one, so it must not seem to
+        # have fewer. That need not be so of another library's sketch, which `estimates` may get.
+        floor = np.where(variance > 0, np.maximum(floor, self.sparse_limit + 1), floor)
+        estimates = Estimates(np.maximum(value, floor), variance, floor)
         return Estimate(estimates.rounded(), *estimates.bounds(confidence))
 
     def estimates(self) -> Estimates:

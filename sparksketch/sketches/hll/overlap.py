@@ -35,7 +35,8 @@ def unions(columns: list[pa.Array], precisions: Array, confidence: float) -> Est
         state.resize(len(rows))
         for column in columns:
             state.load(column.take(from_numpy(rows)), np.arange(len(rows), dtype=np.int32))
-        result[:, rows] = state.distinct_counts(confidence)
+        estimates = state.estimates()
+        result[:, rows] = estimates.rounded(), *estimates.bounds(confidence)
     return Estimate(*result)
 
 

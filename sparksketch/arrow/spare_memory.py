@@ -1,0 +1,36 @@
+"""Large arrays whose memory the next task can use again.
+
+The first write to fresh memory can cost more than the work that is done in it, above all in a
+virtual machine. A block that nobody has asked for within a second goes back to the system.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Hashable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sparksketch.arrow.buffers import Array
+
+_IDLE_SECONDS = 1
+_spare: dict[Hashable, Array] = {}  # a block for each purpose
+
+
+def borrowed(purpose: Hashable, size: int, dtype: DTypeLike) -> Array:
+    """Return `size` bytes with any contents, which are spare again once no view of them is left."""
+    block = _spare.pop((purpose, size), None)
+    if block is None:
+        block = np.empty(size, np.uint8)
+    array = np.frombuffer(block.data, dtype)
+    weakref.finalize(array, _set_aside, (purpose, size), block).atexit = False
+    return array
+
+
+def _set_aside(key: Hashable, block: Array) -> None:
+    _spare[key] = block
+    timer = threading.Timer(_IDLE_SECONDS, _spare.pop, (key, None))
+    timer.daemon = True
+    timer.start()

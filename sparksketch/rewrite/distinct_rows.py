@@ -1,0 +1,105 @@
+"""Counts of the rows of a DISTINCT, as exact distinct counts of its input. It takes
+
+    SELECT g, count(*) FROM (SELECT DISTINCT g, u FROM t) GROUP BY g
+
+and makes of it
+
+    SELECT g, count(DISTINCT u) + least(count_if(u IS NULL), 1) FROM t GROUP BY g
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparksketch.catalyst.trees import Builder, Tree
+from sparksketch.engine.request import Request
+from sparksketch.errors import SketchError
+from sparksketch.questions.summarize import QueryCount
+from sparksketch.rewrite.aggregation import Rows, calls_of
+from sparksketch.rewrite.steps import LABELS
+
+
+class DistinctRows(NamedTuple):
+    """A DISTINCT below a step that counts its rows."""
+
+    between: list[Tree]  # the steps from the counting one down to the DISTINCT, which is the last
+    columns: list[Tree]  # what it makes distinct, on the columns of its input
+
+
+def distinct_rows(step: Tree) -> DistinctRows | None:
+    """Find the DISTINCT, or the GROUP BY with no aggregates, whose rows the step only counts."""
+    if any(call.function.name != "Count" or call.is_distinct for call in calls_of(step)):
+        return None
+    between = [below := step.child]
+    while below.name in {*LABELS, "Project", "Filter"} and below.is_deterministic():
+        if not below.java.subqueries().isEmpty():  # its outer columns could not be renamed
+            return None
+        between.append(below := below.child)
+    if below.name == "Aggregate" and not calls_of(below) and below.is_deterministic():
+        columns = below.parts("groupingExpressions")
+    elif below.name == "Distinct":
+        columns = below.output
+    elif below.name == "Deduplicate":
+        columns = below.parts("keys")
+        if {column.id for column in columns} != {column.id for column in below.output}:
+            return None
+    else:
+        return None
+    return DistinctRows(between, columns) if columns else None
+
+
+def counting_request(
+    builder: Builder, step: Tree, conditions: Sequence[Tree]
+) -> Request[DataFrame]:
+    """Return the request for a step that has `distinct_rows`. The conditions only save work."""
+    found = distinct_rows(step)
+    if not found:
+        raise SketchError("its input is no longer a DISTINCT, since that was answered first")
+
+    def lowered(expression: Tree, start: int = 0) -> Tree:
+        for below in found.between[start:]:
+            field = {"Project": "projectList", "Aggregate": "aggregateExpressions"}.get(below.name)
+            expression = builder.expanded(expression, below.parts(field)) if field else expression
+        return expression
+
+    filters = [
+        lowered(Tree(below.java.condition()), i)
+        for i, below in reversed(list(enumerate(found.between)))
+        if below.name == "Filter"
+    ]
+    plan = builder.filtered([*filters, *map(lowered, conditions)], found.between[-1].child)
+    rows = Rows(builder, plan, [lowered(key) for key in step.parts("groupingExpressions")])
+    tested = [lowered(call.condition) for call in calls_of(step) if call.condition]
+    _require_no_floats(found, [*filters, *tested, *rows.keys])
+    columns = [c for c in found.columns if not any(map(c.means, rows.keys))] or found.columns
+    values = [builder.column(column).alias(f"c{i}") for i, column in enumerate(columns)]
+    # DISTINCT keeps a null and a count skips it. So count a struct, or else add the null.
+    value = F.struct(*values) if len(columns) > 1 else rows.column(columns[0])
+    null = builder.call("IsNull", columns[0]) if len(columns) == 1 else None
+    measures: dict[str, Any] = {}
+    for i, call in enumerate(calls_of(step)):
+        parts = [call.condition, *(builder.call("IsNotNull", part) for part in call.counted)]
+        passing = [lowered(part) for part in parts if part]
+        measures[f"m{i}"] = QueryCount(column=value, where=rows.condition(passing), precision=None)
+        if null:
+            measures[f"nulls{i}"] = F.count_if(rows.condition([*passing, null]))  # type: ignore[arg-type]
+    return rows.summary(measures)
+
+
+def _require_no_floats(found: DistinctRows, expressions: Sequence[Tree]) -> None:
+    """Refuse to compute on a DISTINCT's floats before it, since it turns -0.0 into 0.0."""
+    kinds = {column: column.java.dataType().catalogString() for column in found.columns}
+    floats = [column for column, kind in kinds.items() if "float" in kind or "double" in kind]
+    computed = [e for e in expressions if floats and not any(map(e.means, found.columns))]
+    if any(part.means(column) for e in computed for part in e.walk() for column in floats):
+        raise SketchError("it computes on floats of the DISTINCT, which would see their -0.0")
+
+
+def with_nulls_counted(answer: DataFrame) -> DataFrame:
+    """Add one to each count in the answer to a `counting_request` whose values included null."""
+    places = [name.removeprefix("nulls") for name in answer.columns if name.startswith("nulls")]
+    return answer.withColumns({f"m{i}": F.expr(f"m{i} + least(nulls{i}, 1)") for i in places})
