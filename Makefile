@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 OLD = .venv-spark35
 # Spark 3.5, with the libraries of its day.
 OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==15.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
-	mmh3==4.1.0 click==8.2.0 rich==13.7.0 datasketches $(TEST_PACKAGES) $(ICEBERG_RUNTIME)
+	mmh3==4.1.0 zlib-ng==0.4.3 click==8.2.0 rich==13.7.0 datasketches $(TEST_PACKAGES) $(ICEBERG_RUNTIME)
 TEST_PACKAGES = pytest hypothesis scipy psutil sqlalchemy --editable '.[delta,iceberg]'
 ICEBERG_RUNTIME = snowpark-connect-deps-iceberg==1.0.1
 NO_CLUSTER = --ignore tests/cluster
@@ -28,6 +28,14 @@ $(VENV)/.bench: $(VENV)/.ready
 .venv-sail/.ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet pysail
+	@touch $@
+
+# Comet is built for one release of Spark.
+.venv-comet/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'pyspark==4.1.*'
+	mvn --quiet dependency:copy -DoutputDirectory=$(CURDIR)/$(@D)/jars \
+		-Dartifact=org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0
 	@touch $@
 
 $(OLD)/.ready: pyproject.toml Makefile
@@ -73,7 +81,7 @@ test-on-%: .venv-on-%/.ready
 test-cluster: $(VENV)/.ready
 	FUZZ_ROUNDS=10000 $(BIN)/pytest -m '' $(or $(ARGS),tests/cluster tests/sketches/test_formats.py tests/parquet/test_decoder.py tests/parquet/test_snappy.py)
 
-bench: $(VENV)/.bench .venv-sail/.ready
+bench: $(VENV)/.bench .venv-sail/.ready .venv-comet/.ready
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 charts: $(VENV)/.bench

@@ -33,6 +33,8 @@ def _reading(size: int) -> Any:
     """Make a function that reads so many bytes at an address, as an unsigned number."""
 
     def read(_: Any, address: Any) -> Any:
+        """Read the unsigned number at an address."""
+
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             pointer = builder.inttoptr(arguments[0], ir.IntType(8 * size).as_pointer())
             return builder.zext(builder.load(pointer, align=1), _LONG)
@@ -46,6 +48,8 @@ def _moving(size: int) -> Any:
     """Make a function that copies so many bytes. It reads them all before it writes any."""
 
     def move(_: Any, target: Any, source: Any) -> Any:
+        """Copy a fixed number of bytes from one address to another."""
+
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             kind = ir.VectorType(ir.IntType(8), size).as_pointer()
             to, start = (builder.inttoptr(address, kind) for address in arguments)
@@ -55,6 +59,18 @@ def _moving(size: int) -> Any:
         return numba.void(numba.int64, numba.int64), generate
 
     return intrinsic(move)
+
+
+@intrinsic
+def _move_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
+    """Copy any number of bytes, to a place that does not overlap them."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, start = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, to, start, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return numba.void(numba.int64, numba.int64, numba.int64), generate
 
 
 @intrinsic
@@ -76,4 +92,5 @@ int_at: Callable[[int], int] = _reading(4)
 move_byte: Callable[[int, int], None] = _moving(1)
 move_16: Callable[[int, int], None] = _moving(16)
 move_64: Callable[[int, int], None] = _moving(64)
+move_bytes: Callable[[int, int, int], None] = _move_bytes
 rarely: Callable[[Any], bool] = _rarely

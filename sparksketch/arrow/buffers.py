@@ -17,7 +17,7 @@ Columns = dict[str, pa.Array]  # of equal length, by name
 def frozen(array: Array) -> Array:
     """Return a read-only view, since Numba recompiles for each mix of writable arguments."""
     result = np.ascontiguousarray(array).view()
-    result.flags.writeable = False
+    result.setflags(write=False)
     return result
 
 
@@ -66,14 +66,17 @@ def from_numpy(array: Array, valid: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), len(array), buffers)
 
 
+def true_bits(array: pa.Array) -> Array:
+    """Return the bytes of a bitmap of a boolean array's true rows, which start at its offset."""
+    validity, data = array.buffers()
+    bits = _buffer(data, np.uint8, 0, (array.offset + len(array) + 7) // 8)
+    return bits if validity is None else bits & _buffer(validity, np.uint8, 0, len(bits))
+
+
 def true_mask(array: pa.Array) -> Array:
     """Return a NumPy mask of the true rows of a boolean array. Null counts as false."""
-    validity, data = array.buffers()
     end = array.offset + len(array)
-    bits = _buffer(data, np.uint8, 0, (end + 7) // 8)
-    if validity is not None:
-        bits = bits & _buffer(validity, np.uint8, 0, len(bits))
-    return np.unpackbits(bits, count=end, bitorder="little")[array.offset :].view(bool)
+    return np.unpackbits(true_bits(array), count=end, bitorder="little")[array.offset :].view(bool)
 
 
 def valid_mask(array: pa.Array) -> Array:

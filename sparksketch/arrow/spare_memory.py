@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from sparksketch.arrow.buffers import Array
 
 _IDLE_SECONDS = 1
+_KEPT_BYTES = 24 << 20
 _spare: dict[Hashable, Array] = {}  # a block for each purpose
 
 
@@ -34,3 +35,11 @@ def _set_aside(key: Hashable, block: Array) -> None:
     timer = threading.Timer(_IDLE_SECONDS, _spare.pop, (key, None))
     timer.daemon = True
     timer.start()
+
+
+def keep_freed_memory() -> None:
+    """Have the C library keep a batch's freed arrays for the next one, and not ask the system anew.
+
+    As mallopt(3) says, glibc keeps up to twice the size of the largest block that was ever freed.
+    """
+    np.empty(_KEPT_BYTES // 2, np.uint8)

@@ -30,7 +30,7 @@ def compile(out: Output) -> None:
 
     if (cache_folder := writable_folder()) is None:
         raise SketchError(f"there is no folder for compiled kernels; {ADVICE}")
-    snappy.decompress([], [])
+    snappy.decompress([])
     rows = out.run.spark.range(20_000).select(*[F.expr(e).alias(n) for n, e in _COLUMNS.items()])
     with tempfile.TemporaryDirectory() as folder:
         rows.write.parquet(path := f"file://{folder}/rows")

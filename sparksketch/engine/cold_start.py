@@ -21,8 +21,10 @@ from sparksketch.engine.scan_plan import ScanPlan
 from sparksketch.errors import SketchError
 from sparksketch.hashing.values import Values
 from sparksketch.parquet import footers, pages
-from sparksketch.parquet.checksums import crc32
-from sparksketch.sketches.protocol import Aggregation, Batch, Sketch
+from sparksketch.parquet.encodings import OpenPages
+from sparksketch.sketches.hll import HyperLogLog
+from sparksketch.sketches.hll.counting import CountingGroups
+from sparksketch.sketches.protocol import FIRST_GROUP, Aggregation, Batch, Sketch
 from sparksketch.sources.source import ParquetSource, Source
 
 P = ParamSpec("P")
@@ -79,14 +81,33 @@ def _trial_runs(sketches: Sequence[Sketch]) -> Iterator[object]:
     # A user's own family is left alone, since its code may not expect made-up rows.
     ours = {type(s): s for s in sketches if type(s).__module__.startswith("sparksketch.")}
     numbers = Batch(Values(pa.array(np.arange(10_000))))  # enough to turn a sketch dense
-    for sketch in ours.values():
-        yield (data := (trial := sketch.empty()).to_bytes())
-        yield sketch.from_bytes(data)
+    # Most HyperLogLogs are only counted, in a form of their own.
+    trials = [
+        CountingGroups(sketch.precision) if type(sketch) is HyperLogLog else sketch.groups()
+        for sketch in ours.values()
+    ]
+    for trial in trials:
+        trial.resize(1)
         for _ in range(2):
-            yield trial.absorb(numbers)
-        yield sketch.from_bytes(trial.to_bytes())
+            trial.absorb(numbers, None)
+            yield trial
+    yield from _trial_reads()
+    for trial in trials:  # tasks end with the first of these, and the driver with the second
+        yield (partials := trial.partials())
+        trial.absorb_partials(partials, FIRST_GROUP)
+
+
+def _trial_reads() -> Iterator[object]:
+    """Decode a made-up page of each kind: numbers, strings, and dictionary codes."""
     pages.compile_header_reader()
-    yield crc32(frozen(np.zeros(8, np.uint8)))
+    page = pages.Page._make([0] * len(pages.Page._fields))
+    contents = pages.Contents(frozen(np.zeros(pages.SLACK, np.uint8)), [0, 0])
+    yield (opened := OpenPages([page], contents, nullable=False))
+    opened.numbers(step := opened.step(0, None), np.zeros(0, np.int64))
+    yield step
+    opened.strings(step, np.zeros(2, np.int32), np.zeros(pages.SLACK, np.uint8))
+    yield step
+    opened.numbers(step, np.zeros(0, np.uint32), entries=1)
 
 
 def is_too_small_to_compile(source: Source, scan: ScanPlan) -> bool:

@@ -78,7 +78,7 @@ def plan(request: Request[R], facts: Facts | None = None, scan: ScanPlan | None 
 
 def _is_sooner_in_jvm(request: Request[R], scan: ScanPlan) -> bool:
     query = request.query
-    if query is None or query.keys or not query.ignores_repeats:
+    if query is None or not query.ignores_repeats:
         return False
     columns = {name: term.column for name, term in request.terms.items()}
     return is_too_small_to_compile(request.source, scan) and bool(jvm_forms(query, columns))

@@ -13,6 +13,7 @@ from sparksketch.arrow.buffers import Columns, from_numpy
 from sparksketch.measures.distinct import EstimatedCount, ExactCount
 from sparksketch.measures.measure import Input, Measure, Output
 from sparksketch.parquet.reader import Chunk
+from sparksketch.values.identities import is_number
 
 if TYPE_CHECKING:
     from sparksketch.engine.groups.table import GroupTable
@@ -61,10 +62,13 @@ class Query:
             return self
         return replace(self, keys=(*self.keys, GROUPING_ID), subtotals=None)
 
-    @property
+    @cached_property
     def slice_cap(self) -> int:
         """The most bytes for a table that holds distinct values, or one slice of a shuffle."""
-        return self.memory_cap * 7 // 4
+        kinds = [[given.type for given in m.inputs] for m in self.exact_counts.values()]
+        # Bytes are copied more often on their way, and so are the values of several counts.
+        is_lean = len(kinds) <= 1 and all(map(is_number, kinds))
+        return self.memory_cap * (7 if is_lean else 5) // 4
 
     @property
     def inputs(self) -> list[Input]:
@@ -105,8 +109,10 @@ class Query:
 
     @property
     def ignores_repeats(self) -> bool:
-        """Whether a row changes no measure if it equals an earlier one, or has only nulls."""
-        return not self.prepare and all(m.ignores_repeats for m in self.measures.values())
+        """Whether a row changes nothing if it equals an earlier one, or has only nulls."""
+        return not (self.keys or self.prepare) and all(
+            m.ignores_repeats for m in self.measures.values()
+        )
 
     def grouping_ids(self) -> list[int]:
         """List the subtotals' ids. As in Spark, a set bit is a key left out, the last in bit 0."""

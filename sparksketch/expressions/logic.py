@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from functools import reduce
 from typing import Any
@@ -24,16 +25,24 @@ def _comparable(first: pa.DataType, *_: pa.DataType, result: pa.DataType) -> boo
 def equal(left: Any, right: Any) -> pa.Array:
     """Compare values as SQL's `=` does, under which NaN equals NaN."""
     result = pc.equal(left, right)
-    if types.is_floating(left.type):  # NaN equals itself
+    if types.is_floating(left.type) and not (
+        _is_number(left) or _is_number(right)
+    ):  # NaN equals itself
         return pc.or_(result, pc.and_(pc.is_nan(left), pc.is_nan(right)))
     return result
 
 
+def _is_number(value: Any) -> bool:
+    """Say whether a floating-point argument is a constant other than NaN."""
+    return isinstance(value, pa.Scalar) and value.is_valid and not math.isnan(value.as_py())
+
+
 def _less(left: Any, right: Any) -> pa.Array:
-    result = pc.less(left, right)
-    if types.is_floating(left.type):  # NaN is above everything else
-        return pc.or_(result, pc.and_not(pc.is_nan(right), pc.is_nan(left)))
-    return result
+    """Compare values as SQL's `<` does, under which NaN is above everything else."""
+    if not types.is_floating(left.type) or _is_number(right):
+        return pc.less(left, right)
+    is_below = pc.invert(pc.greater_equal(left, right))  # or else one of them is NaN
+    return is_below if _is_number(left) else pc.and_not(is_below, pc.is_nan(left))
 
 
 def _null_safe_equal(left: Any, right: Any) -> pa.Array:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, from_numpy, is_text, valid_mask
+from sparksketch.arrow.indexing import taken
 
 
 class Range(NamedTuple):
@@ -79,4 +80,6 @@ def encoded(values: pa.Array) -> pa.Array:
 
 def picked(entries: pa.Array, codes: Array, valid: Array | None = None) -> pa.Array:
     """Build an array whose row i is entries[codes[i]], or null where it is not valid."""
-    return encoded(entries).take(from_numpy(codes, valid))
+    if valid is not None:
+        return encoded(entries).take(from_numpy(codes, valid))
+    return taken(encoded(entries), codes)

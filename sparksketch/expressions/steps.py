@@ -1,9 +1,9 @@
-"""What a scan does to a batch before it computes the outputs: filter, join and explode."""
+"""What a scan does to a batch before it computes the outputs: filter, join, explode, unite."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -17,8 +17,8 @@ from sparksketch.arrow.buffers import (
     from_numpy,
     offsets_of,
     row_bytes,
-    true_mask,
 )
+from sparksketch.arrow.indexing import taken, true_rows
 from sparksketch.expressions.nested import elements_of
 from sparksketch.expressions.tables import Table
 from sparksketch.expressions.tree import Expression, evaluate, evaluate_all, fields_of
@@ -37,12 +37,13 @@ class Rows(NamedTuple):
 
     def passing(self, mask: Array, wanted: Set[str]) -> Rows:
         """Keep the rows where the mask is true. Only the wanted columns are sure to remain."""
-        if len(passed := np.flatnonzero(mask)) == self.size:
+        return self.at(np.flatnonzero(mask), wanted)
+
+    def at(self, passed: Array, wanted: Set[str]) -> Rows:
+        """Keep the rows with these ascending numbers, as `passing` does."""
+        if len(passed) == self.size:
             return self
-        places = from_numpy(passed)
-        columns = {
-            name: column.take(places) for name, column in self.columns.items() if name in wanted
-        }
+        columns = {name: taken(c, passed) for name, c in self.columns.items() if name in wanted}
         return Rows(columns, len(passed), self.origin.select(passed))
 
     def adding(self, columns: Columns) -> Rows:
@@ -61,9 +62,9 @@ class Rows(NamedTuple):
             spans = np.diff(np.clip(starts[low - 1 : high + 1], first, end))
             sources = np.repeat(np.arange(low - 1, high), spans)
             ordinals = np.arange(first, end) - starts[sources]
-            taken = {name: column.take(from_numpy(sources)) for name, column in columns.items()}
+            copies = {name: taken(column, sources) for name, column in columns.items()}
             yield Copies(
-                Rows(taken, len(sources), self.origin.copied(sources, ordinals)), sources, ordinals
+                Rows(copies, len(sources), self.origin.copied(sources, ordinals)), sources, ordinals
             )
 
 
@@ -80,6 +81,7 @@ class Keep:
     """A step that keeps the rows for which a condition is true."""
 
     condition: Expression
+    is_optional: bool = False  # later steps drop the same rows, so it is only there to save work
 
     @property
     def expressions(self) -> Sequence[Expression]:
@@ -88,8 +90,7 @@ class Keep:
 
     def apply(self, rows: Rows, wanted: Set[str]) -> Iterator[Rows]:
         """Yield the rows of a batch that pass. `wanted` names the columns used later."""
-        mask = true_mask(decoded(evaluate(self.condition, rows.columns, rows.size)))
-        yield rows.passing(mask, wanted)
+        yield rows.at(true_rows(evaluate(self.condition, rows.columns, rows.size)), wanted)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,37 @@ class Explode:
             yield copies.rows.adding(dict(zip(self.names, added, strict=True)))
 
 
-Step: TypeAlias = Keep | Join | Explode
+class Side(NamedTuple):
+    """One side of a union: its steps, and the columns that it then computes."""
+
+    steps: Sequence[Step]
+    outputs: Mapping[str, Expression]
+
+
+@dataclass(frozen=True)
+class Union:
+    """A step that sends the same rows through each of some sides. Only their outputs remain."""
+
+    sides: Sequence[Side]
+
+    @property
+    def expressions(self) -> Sequence[Expression]:
+        """The expressions that the sides compute."""
+        steps = [step for side in self.sides for step in side.steps]
+        outputs = [output for side in self.sides for output in side.outputs.values()]
+        return [*outputs, *(part for step in steps for part in step.expressions)]
+
+    def apply(self, rows: Rows, wanted: Set[str]) -> Iterator[Rows]:
+        """Yield each side's rows, with the origins that a read of its own would give them."""
+        for number, (steps, outputs) in enumerate(self.sides):
+            expressions = list(outputs.values())
+            own = rows._replace(origin=replace(rows.origin, mention=rows.origin.mention + number))
+            for found in through(steps, expressions, [own]):
+                columns = evaluate_all(expressions, found.columns, found.size)
+                yield found._replace(columns=dict(zip(outputs, columns, strict=True)))
+
+
+Step: TypeAlias = Keep | Join | Explode | Union
 
 
 def columns_needed(steps: Iterable[Step], outputs: Iterable[Expression]) -> set[str]:

@@ -17,6 +17,8 @@ from sparksketch.errors import Unscannable
 from sparksketch.expressions import letter_case
 from sparksketch.expressions.numbers import as_numpy
 from sparksketch.expressions.record import Function, arrays, presence
+from sparksketch.hashing.murmur import tail_words
+from sparksketch.values.identities import same_bytes
 
 _EMPTY = pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(bytes(8)), pa.py_buffer(b"")])[0]
 
@@ -39,15 +41,18 @@ def _is_ascii(values: pa.Array) -> bool:
 
 @kernel
 def _have_affix(offsets: Array, data: Array, affix: Array, at_end: bool, out: Array) -> None:
+    """Compare the first 15 bytes at once, with no branch to mispredict, and then any others."""
+    size = len(affix)
+    head = size if size < 15 else 15
+    first_word, second_word = tail_words(affix, 0, head)
     for row in range(len(out)):
         start, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
-        different = 1
-        if end - start >= len(affix):
-            first, different = end - len(affix) if at_end else start, 0
-            # There is no early exit, since its branch would often be mispredicted.
-            for i in range(len(affix)):
-                different |= data[np.uint64(first + i)] ^ affix[np.uint64(i)]
-        out[row] = different == 0
+        fits = end - start >= size
+        at: Any = (end - size if at_end else start) * fits
+        low, high = tail_words(data, at, head if head <= len(data) else 0)
+        out[row] = fits & (low == first_word) & (high == second_word)
+        if size > head and out[row]:
+            out[row] = same_bytes(data, at + head, affix, head, size - head)
 
 
 def _has_affix(values: pa.Array, needle: bytes, at_end: bool) -> pa.Array:

@@ -81,6 +81,26 @@ def hash_array(array: pa.Array) -> Array:
     return out
 
 
+def digests_of(hashes: Array) -> Array:
+    """Turn each hash into its digest: see `murmur.RANK_BIT`."""
+    out = np.empty(len(hashes), np.uint64)
+    murmur.digest(frozen(hashes), out)
+    return out
+
+
+def digest_array(array: pa.Array) -> Array:
+    """Return the digest of each row's hash, without storing the hashes where that can be done.
+
+    The digest of a null may be anything.
+    """
+    kind = array.type
+    if not (is_text(kind) or types.is_integer(kind) or types.is_floating(kind)):
+        return digests_of(hash_array(array))
+    out = np.empty(len(array), np.uint64)
+    _hash_plain(array, out)
+    return out
+
+
 def dictionary_codes(array: pa.DictionaryArray) -> Array:
     """Return each row's index in its dictionary. A null gets the index after the last entry."""
     codes = fixed_view(array.indices.cast(pa.int32()), np.int32)

@@ -1,6 +1,7 @@
 """MurmurHash3 x64-128 with seed 9001, over whole buffers.
 
-Each kernel fills `out[i]` with the two words of `mmh3.hash64(bytes, 9001, signed=False)`.
+Each kernel fills `out[i]` with the two words of `mmh3.hash64(bytes, 9001, signed=False)`, or with
+their digest if `out` has only one word for each row.
 The hash, the seed and the byte forms below are part of every stored sketch (docs/formats.md).
 """
 
@@ -12,7 +13,7 @@ import mmh3
 import numpy as np
 
 from sparksketch.arrow.buffers import Array
-from sparksketch.arrow.compilation import inlined, kernel, load_word
+from sparksketch.arrow.compilation import inlined, kernel, leading_zeros, load_word, store_word
 
 SEED = 9001
 # Neither marker is valid UTF-8, so no well-formed string collides with one.
@@ -20,11 +21,15 @@ EMPTY_MARKER = b"\xff\xfesparksketch:empty"
 NULL_MARKER = b"\xff\xfesparksketch:null"
 FLOAT_TAG = 0xF8
 DECIMAL_TAG = 0xF9
+# A digest is all that a HyperLogLog needs of a hash: the first word, but for the 6 bits from this
+# one up. They hold one more than the second word's leading zeros.
+RANK_BIT = 26
 
 U: Any = np.uint64
 GOLDEN = U(0x9E3779B97F4A7C15)
 _C1 = U(0x87C37B91114253D5)
 _C2 = U(0x4CF5AD432745937F)
+_RUN = 256  # slices
 _CANONICAL_NAN = U(0x7FF8000000000000)
 
 
@@ -73,11 +78,29 @@ def _integer(word: Any) -> tuple[Any, Any]:
     return _finish(U(SEED), U(SEED), U(word), U(0), 8)
 
 
+@inlined
+def _put(out: Array, row: int, words: tuple[Any, Any]) -> None:
+    """Store a row's hash or digest, in a way that lets a loop of them use vector instructions."""
+    h1, h2 = words
+    if out.ndim == 1:
+        out[U(row)] = h1 & ~U(63 << RANK_BIT) | U(leading_zeros(h2 | U(2)) + 1) << U(RANK_BIT)
+    else:
+        store_word(out, 2 * row, h1)
+        store_word(out, 2 * row + 1, h2)
+
+
+@kernel
+def digest(hashes: Array, out: Array) -> None:
+    """Turn each hash into its digest."""
+    for i in range(len(out)):
+        _put(out, i, (load_word(hashes, 2 * i), load_word(hashes, 2 * i + 1)))
+
+
 @kernel
 def hash_integers(values: Array, out: Array) -> None:
     """Hash each integer as its 8 little-endian bytes."""
     for i in range(len(values)):
-        out[i, 0], out[i, 1] = _integer(np.int64(values[i]))
+        _put(out, i, _integer(np.int64(values[i])))
 
 
 _BYTE_MASKS = np.array([(1 << (8 * min(max(n, 0), 8))) - 1 for n in range(-8, 16)], np.uint64)
@@ -99,27 +122,44 @@ def tail_words(data: Array, at: int, length: int) -> tuple[Any, Any]:
 
 
 @inlined
-def of_slice(data: Array, at: int, length: int, seed: int) -> tuple[Any, Any]:
-    """Hash a slice of a byte array to two 64-bit words."""
+def _whole_blocks(data: Array, at: int, length: int, seed: int) -> tuple[Any, Any]:
     h1 = h2 = U(seed)
-    end = at + length - (length & 15)
+    end = at + (length & -16)
     while at < end:
         h1, h2 = _block(h1, h2, load_word(data, at), load_word(data, at + 8))
         at += 16
-    low, high = tail_words(data, at, length & 15)
+    return h1, h2
+
+
+@inlined
+def of_slice(data: Array, at: int, length: int, seed: int) -> tuple[Any, Any]:
+    """Hash a slice of a byte array to two 64-bit words."""
+    h1, h2 = _whole_blocks(data, at, length, seed)
+    low, high = tail_words(data, at + (length & -16), length & 15)
     return _finish(h1, h2, low, high, length)
 
 
 @kernel
+def _hash_slices(offsets: Array, data: Array, held: Array, out: Array) -> None:
+    """Hash a run of slices in two loops. The second has no branch, and so works on vectors."""
+    for first in range(0, len(out), _RUN):
+        count = _RUN if first + _RUN < len(out) else len(out) - first
+        for i in range(count):
+            at: Any = np.int64(offsets[U(first + i)])
+            length = offsets[U(first + i + 1)] - at
+            held[U(i)], held[U(_RUN + i)] = _whole_blocks(data, at, length, SEED)
+            low, high = tail_words(data, at + (length & -16), length & 15)
+            held[U(2 * _RUN + i)], held[U(3 * _RUN + i)] = low, high
+        for i in range(count):
+            length = np.int64(offsets[U(first + i + 1)] - offsets[U(first + i)])
+            low, high = held[U(2 * _RUN + i)], held[U(3 * _RUN + i)]
+            h1, h2 = _finish(held[U(i)], held[U(_RUN + i)], low, high, length)
+            _put(out, first + i, (h1 if length else _EMPTY_1, h2 if length else _EMPTY_2))
+
+
 def hash_slices(offsets: Array, data: Array, out: Array) -> None:
     """Hash each slice of the data as its bytes, and an empty one as EMPTY_MARKER."""
-    for i in range(len(offsets) - 1):
-        at: Any = np.int64(offsets[i])
-        length = offsets[i + 1] - at
-        if length == 0:
-            out[i, 0], out[i, 1] = _EMPTY_1, _EMPTY_2
-        else:
-            out[i, 0], out[i, 1] = of_slice(data, at, length, SEED)
+    _hash_slices(offsets, data, np.empty(4 * _RUN, np.uint64), out)
 
 
 @kernel
@@ -128,10 +168,10 @@ def hash_floats(values: Array, bits: Array, out: Array) -> None:
     for i in range(len(values)):
         value = values[i]
         if value == np.floor(value) and -(2.0**63) <= value < 2.0**63:
-            out[i, 0], out[i, 1] = _integer(np.int64(value))
+            _put(out, i, _integer(np.int64(value)))
         else:
             word = bits[i] if value == value else _CANONICAL_NAN
-            out[i, 0], out[i, 1] = _finish(U(SEED), U(SEED), word, U(FLOAT_TAG), 9)
+            _put(out, i, _finish(U(SEED), U(SEED), word, U(FLOAT_TAG), 9))
 
 
 @inlined
@@ -158,10 +198,10 @@ def hash_decimals(words: Array, scale: int, out: Array) -> None:
         if negative:
             low, high = _negate(low, high)
         if digits == 0 and np.int64(high) == np.int64(low) >> 63:
-            out[i, 0], out[i, 1] = _integer(low)
+            _put(out, i, _integer(low))
         else:
             h1, h2 = _block(U(SEED), U(SEED), low, high)
-            out[i, 0], out[i, 1] = _finish(h1, h2, U(digits | (DECIMAL_TAG << 8)), U(0), 18)
+            _put(out, i, _finish(h1, h2, U(digits | (DECIMAL_TAG << 8)), U(0), 18))
 
 
 @kernel

@@ -10,10 +10,17 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from sparksketch.arrow.buffers import Array, decoded, from_numpy, frozen, valid_mask
-from sparksketch.arrow.compilation import kernel
+from sparksketch.arrow.buffers import Array, decoded, from_numpy, valid_mask
+from sparksketch.arrow.indexing import add_each, look_up, taken
 from sparksketch.hashing import murmur
-from sparksketch.hashing.arrays import combine, dictionary_codes, hash_array, kept_hashes
+from sparksketch.hashing.arrays import (
+    combine,
+    dictionary_codes,
+    digest_array,
+    digests_of,
+    hash_array,
+    kept_hashes,
+)
 
 
 def positional(count: int) -> list[str]:
@@ -49,6 +56,11 @@ class Values:
     def __len__(self) -> int:
         return len(self.array)
 
+    @property
+    def type(self) -> pa.DataType:
+        """The type of the array."""
+        return self.array.type
+
     @cached_property
     def hashes(self) -> Array:
         """The hash of each row, as two uint64. One column hashes alike alone and in a list."""
@@ -57,6 +69,14 @@ class Values:
         if len(self.parts) == 1:
             return self.parts[0].hashes
         return combine([part.hashes for part in self.parts])
+
+    @cached_property
+    def digests(self) -> Array:
+        """The digest of each row's hash. That of a null may be anything."""
+        if len(self.parts) == 1:
+            return self.parts[0].digests
+        is_hashed = self.parts or "hashes" in self.__dict__
+        return digests_of(self.hashes) if is_hashed else digest_array(self.array)
 
     @cached_property
     def complete(self) -> Array | None:
@@ -78,14 +98,13 @@ class Values:
 
     def select(self, rows: Array) -> Values:
         """Return the rows at these positions, keeping any hashes that are already known."""
-        if self.parts:
-            names = [field.name for field in self.array.type]
-            result = Values.of_columns([part.select(rows) for part in self.parts], names)
-        else:
-            result = Values(self.array.take(from_numpy(rows)))
+        if not self.parts:
+            return _Selection(self, rows)
+        result = Values.of_columns(
+            [p.select(rows) for p in self.parts], [f.name for f in self.type]
+        )
         if "hashes" in self.__dict__:
-            result.hashes = np.empty((len(rows), 2), np.uint64)
-            murmur.gather(self.hashes, rows, result.hashes)
+            result.hashes = _gathered(self.hashes, rows)
         return result
 
     @property
@@ -99,21 +118,19 @@ class Values:
         if self._is_constant:
             counts[0] = len(self)
         else:
-            _count_codes(dictionary_codes(self.array), counts)
+            add_each(dictionary_codes(self.array), counts)
         return counts
 
     @cached_property
     def tally(self) -> Tally | None:
         """The dictionary entries that occur, with counts; None without a small dictionary."""
-        array = self.array
-        if not types.is_dictionary(array.type) or 2 * len(array.dictionary) > len(array):
+        if not types.is_dictionary(self.type) or 2 * len(self.array.dictionary) > len(self):
             return None
-        used = np.flatnonzero(self._code_counts)
-        entries = pa.concat_arrays([array.dictionary, pa.nulls(1, array.type.value_type)])
-        found = Values(entries.take(from_numpy(used)))
-        if (hashes := kept_hashes(array.dictionary)) is not None:
-            found.hashes = hashes.take(used, axis=0)
-        return Tally(found, self._code_counts[used])
+        dictionary, used = self.array.dictionary, np.flatnonzero(self._code_counts > 0)
+        entries = Values(pa.concat_arrays([dictionary, pa.nulls(1, dictionary.type)]))
+        if (hashes := kept_hashes(dictionary)) is not None:
+            entries.hashes = hashes
+        return Tally(entries.select(used), self._code_counts[used])
 
     def spread(self, numbers: Array) -> Array:
         """Expand a number for each entry of `tally` into a number for each row."""
@@ -124,20 +141,45 @@ class Values:
         return look_up(by_code, dictionary_codes(self.array))
 
 
-def look_up(table: Array, codes: Array) -> Array:
-    """Return `table[codes]` faster than NumPy does. The codes must be int32 and in range."""
-    out = np.empty(len(codes), table.dtype)
-    _look_up(table, frozen(codes), out)
+class _Selection(Values):
+    """Some rows of other values. Nothing is copied until it is needed, and nothing hashed twice."""
+
+    def __init__(self, source: Values, rows: Array) -> None:
+        self._source, self._rows, self.parts = source, rows, ()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def type(self) -> pa.DataType:
+        return self._source.type
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return taken(self._source.array, self._rows)
+
+    @cached_property
+    def hashes(self) -> Array:
+        if "hashes" in self._source.__dict__:
+            return _gathered(self._source.hashes, self._rows)
+        return super().hashes
+
+    @cached_property
+    def digests(self) -> Array:
+        if self._source.__dict__.keys() & {"hashes", "digests"}:
+            return look_up(self._source.digests, self._rows)
+        return super().digests
+
+    @cached_property
+    def complete(self) -> Array | None:
+        mask = self._source.complete
+        return None if mask is None or (mask := mask[self._rows]).all() else mask
+
+    def take(self, rows: Array) -> pa.Array:
+        return self._source.take(self._rows[rows])
+
+
+def _gathered(hashes: Array, rows: Array) -> Array:
+    out = np.empty((len(rows), 2), np.uint64)
+    murmur.gather(hashes, rows, out)
     return out
-
-
-@kernel
-def _count_codes(codes: Array, counts: Array) -> None:
-    for code in codes:
-        counts[np.uint64(code)] += 1
-
-
-@kernel
-def _look_up(table: Array, codes: Array, out: Array) -> None:
-    for i in range(len(codes)):
-        out[i] = table[np.uint64(codes[i])]

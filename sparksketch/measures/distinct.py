@@ -77,12 +77,8 @@ class _Estimates(GroupStates):
 class EstimatedCount(DistinctCount):
     """A distinct count from a sketch of some rows. A HyperLogLog's is exact while it is sparse."""
 
-    is_capped: bool = True  # by the number of rows that it counted
+    is_capped: bool = True  # by the rows that it counted, which may leave out some repeats
     may_use_jvm: bool = True
-
-    @property
-    def ignores_repeats(self) -> bool:
-        return self.sketch.ignores_repeats and not self.is_capped
 
     @property
     def _precision(self) -> int | None:
@@ -106,7 +102,8 @@ class EstimatedCount(DistinctCount):
         if self.is_capped:
             rows = Count(inputs=self.inputs, condition=self.condition).jvm_form(columns)
         if self._precision:
-            sketch = F.struct(sketch.alias("sketch"), F.lit(None).cast("binary").alias("entries"))
+            blanks = [F.lit(None).cast("binary").alias(name) for name in ("entries", "registers")]
+            sketch = F.struct(sketch.alias("sketch"), *blanks)
         if self._precision and spark_counts_small_sets():
             # Two values may share a coupon, but a Theta sketch of so few keeps all their hashes.
             (given,), limit = self.inputs, sparse_limit(self._precision)

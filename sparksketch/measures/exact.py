@@ -17,6 +17,7 @@ from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, decoded, fixed_view, from_numpy, grown, valid_mask
 from sparksketch.arrow.compilation import kernel
+from sparksketch.arrow.indexing import add_each
 from sparksketch.errors import SketchError
 from sparksketch.hashing.murmur import U
 from sparksketch.measures.measure import Measure, Output, Presented, spark_functions
@@ -38,6 +39,14 @@ def present_rows(batch: Batch, groups: Array | None) -> tuple[pa.Array, Array]:
     if not array.null_count:
         return array, groups
     return array.drop_null(), groups[valid_mask(array)]
+
+
+def _count(batch: Batch, groups: Array, counts: Array) -> None:
+    """Count the rows of each group, which are those of the batch or some of them."""
+    if batch.group_sizes and len(groups) == len(batch):
+        counts += batch.group_sizes()
+    else:
+        add_each(groups, counts)
 
 
 class Counts(GroupStates):
@@ -64,7 +73,7 @@ class Counts(GroupStates):
         if groups is None:
             self._counts[0] += len(batch) if counted is None else np.count_nonzero(counted)
         else:
-            add_at(self._counts, groups if counted is None else groups[counted], None)
+            _count(batch, groups if counted is None else groups.compress(counted), self.counts)
 
     def partials(self) -> pa.Array:
         return from_numpy(self.counts)
@@ -116,13 +125,6 @@ def _add_integers(words: Array, width: int, groups: Array, totals: Array) -> Non
             carry = U(partial < before or totals[group, j] < partial)
 
 
-@kernel
-def _add_doubles(values: Array, groups: Array, totals: Array, counts: Array) -> None:
-    for i in range(len(groups)):
-        totals[U(groups[i])] += values[i]
-        counts[U(groups[i])] += 1
-
-
 class Sums(GroupStates):
     """For each group, the total and the number of its values that are not null.
 
@@ -158,12 +160,12 @@ class Sums(GroupStates):
         values, groups = present_rows(batch, groups)
         if self.scale is None:
             doubles = fixed_view(values.cast(pa.float64(), safe=False), np.float64)
-            _add_doubles(doubles, groups, self._totals, self._counts)
+            add_each(groups, self._totals[: self.size], doubles)
         else:
             self._add_exactly(
                 values.cast(pa.int64()) if types.is_integer(values.type) else values, groups
             )
-            add_at(self._counts, groups, None)
+        _count(batch, groups, self.counts)
 
     def _add_exactly(self, values: pa.Array, groups: Array) -> None:
         width = values.type.bit_width // 64

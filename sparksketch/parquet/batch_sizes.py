@@ -16,21 +16,23 @@ from sparksketch.arrow.compilation import kernel, read_u32
 from sparksketch.errors import Unscannable
 from sparksketch.parquet import codecs, pages
 
-BATCH_ROWS = 131_072
+BATCH_ROWS = 1 << 18
 BATCH_BYTES = 16 << 20
 LARGEST_BATCH = 64 << 20  # if every value were as long as the longest
 _HASH_BYTES = 24  # what a value costs once it is in a batch: an offset, a hash and a group
+_COMPUTED_BYTES = 8
 _LARGE_CHUNK = 128 << 20  # past this, a column's pages are measured one by one
 _SHORT_DICTIONARY = 256  # bytes; no entry is longer, and that is short enough
 _CROWDED_LIST = 256  # values allowed for in each row, since a few rows may hold most of a column's
 _FIRST_STEP, _BLIND_STEP = 16, 1024  # in rows, where nothing tells the values' lengths
 
 
-def batch_rows(group: Any, leaves: list[int]) -> int:
-    """Choose how many rows of a row group make a batch, from these columns' average sizes."""
+def batch_rows(group: Any, leaves: list[int], outputs: int = 0) -> int:
+    """Choose how many rows make a batch, from these columns' sizes and the number of outputs."""
     columns = map(group.column, leaves)
     size = sum(c.total_uncompressed_size + _HASH_BYTES * c.num_values for c in columns)
-    return int(min(BATCH_ROWS, max(1, BATCH_BYTES // max(size / group.num_rows, 1))))
+    size = size / group.num_rows + _COMPUTED_BYTES * max(outputs - len(leaves), 0)
+    return int(min(BATCH_ROWS, max(1, BATCH_BYTES // max(size, 1))))
 
 
 class BatchSizes:
@@ -93,7 +95,7 @@ def _longest_value(handle: pa.NativeFile, column: Any) -> float | None:
             elif page.decoded <= _SHORT_DICTIONARY:
                 longest = page.decoded
             elif column.compression in codecs.CODECS:
-                longest = _longest_entry(chunk.contents(page)[1])
+                longest = _longest_entry(chunk.contents([page]).data[: -pages.SLACK])
             else:
                 return None
             if not is_large:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from sparksketch.arrow.buffers import Array, frozen
+from sparksketch.arrow.buffers import Array
 from sparksketch.errors import Unscannable
 from sparksketch.parquet import snappy
 
 CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI")  # Hadoop frames LZ4 in its own way
-# Outside these ratios a page is mostly long literals or long copies, at which pyarrow is faster.
-_LEAST_RATIO, _MOST_RATIO = 1.02, 7
+_MOST_RATIO = 7  # past this a page is mostly long copies, at which pyarrow is faster
 # Compiling our decoder takes as long as pyarrow does over this many bytes, so a process waits.
 BYTES_BEFORE_COMPILING = 600 << 20
 _bytes_by_pyarrow = 0
@@ -23,6 +23,16 @@ _was_compiled = cache(snappy.is_compiled)
 _codec = cache(pa.Codec)
 
 
+class Job(NamedTuple):
+    """Compressed bytes, and the part of an array that they must just fill."""
+
+    stored: memoryview
+    address: int  # of those bytes, in memory
+    start: int
+    end: int
+
+
+@lru_cache(256)
 def as_varint(number: int) -> bytes:
     """Encode a number as a varint: seven bits in each byte, lowest first."""
     digits = []
@@ -32,35 +42,34 @@ def as_varint(number: int) -> bytes:
     return bytes([*digits, number])
 
 
-def gains_from_company(codec: str, stored: int, size: int) -> bool:
-    """Say whether a page of these sizes is decompressed faster along with others."""
-    if codec != "SNAPPY" or not _LEAST_RATIO * stored < size < _MOST_RATIO * stored:
-        return False
-    return _bytes_by_pyarrow >= BYTES_BEFORE_COMPILING or _was_compiled()
+def decompress(codec: str, jobs: Sequence[Job], out: Array) -> None:
+    """Decompress each job into its part of `out`, or raise Unscannable."""
+    ours, to = [], pa.py_buffer(out).address
+    is_ready = _bytes_by_pyarrow >= BYTES_BEFORE_COMPILING or (
+        codec == "SNAPPY" and _was_compiled()
+    )
+    for stored, address, start, end in jobs:
+        if codec == "SNAPPY":  # whose data begins with its size
+            size = as_varint(end - start)
+            _require(stored[: len(size)] == size)
+            if is_ready and end - start < _MOST_RATIO * len(stored):
+                ours.append(
+                    snappy.Job(address + len(size), address + len(stored), to + start, to + end)
+                )
+                continue
+        out[start:end] = np.frombuffer(_by_pyarrow(codec, stored, end - start), np.uint8)
+    _require(not ours or snappy.decompress(ours))
 
 
-def decompressed(codec: str, pages: Sequence[Array], sizes: Sequence[int]) -> list[Array]:
-    """Decompress pages that should come to these sizes. There may be several if they gain by it."""
-    if codec == "SNAPPY":  # whose data begins with its size
-        starts = list(map(as_varint, sizes))
-        _require(all(p[: len(s)].tobytes() == s for p, s in zip(pages, starts, strict=True)))
-        if gains_from_company(codec, len(pages[0]), sizes[0]):
-            found = [np.empty(size, np.uint8) for size in sizes]
-            bodies = [page[len(start) :] for page, start in zip(pages, starts, strict=True)]
-            _require(snappy.decompress(bodies, found))
-            return list(map(frozen, found))
-    return [_by_pyarrow(codec, page, size) for page, size in zip(pages, sizes, strict=True)]
-
-
-def _by_pyarrow(codec: str, page: Array, size: int) -> Array:
+def _by_pyarrow(codec: str, page: memoryview, size: int) -> Any:
     global _bytes_by_pyarrow
     if codec in ("SNAPPY", "ZSTD"):
-        _bytes_by_pyarrow += size * (codec == "SNAPPY" and size > _LEAST_RATIO * len(page))
-        found = _codec(codec).decompress(page, size)
-    else:  # with these, pyarrow would pad short output with stale memory
-        found = pa.CompressedInputStream(pa.BufferReader(page), codec).read(size + 1)
-        _require(len(found) == size)
-    return frozen(np.frombuffer(found, np.uint8))
+        _bytes_by_pyarrow += size * (codec == "SNAPPY" and size > len(page))
+        return _codec(codec).decompress(page, size)
+    # With the others, pyarrow would pad short output with stale memory.
+    found = pa.CompressedInputStream(pa.BufferReader(page), codec).read(size + 1)
+    _require(len(found) == size)
+    return found
 
 
 def _require(is_sound: bool) -> None:

@@ -5,157 +5,250 @@ These kernels read bytes from files, so unlike the others they check every lengt
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparksketch.arrow.buffers import Array
-from sparksketch.arrow.compilation import copy_16_bytes, kernel, load_word, read_u32
-from sparksketch.parquet.pages import require, varint
+from sparksketch.arrow.addresses import address_of, move_16, move_bytes, rarely
+from sparksketch.arrow.buffers import Array, frozen
+from sparksketch.arrow.compilation import inlined, kernel, load_word, read_u32, store_word
+from sparksketch.hashing.murmur import U
+from sparksketch.parquet.pages import DATA_PAGE, RLE, Contents, Page, require, varint
 
-SLACK = 16  # bytes that a buffer for strings needs beyond its contents
-_SHORT = 32
+_SHORT = 32  # bytes of a string that are copied whatever its length
 _JULIAN_1970, _DAY_MICROSECONDS = 2_440_588, 86_400_000_000
-_NEXT, _LEFT, _VALUE, _BIT = range(4)  # a hybrid's state; _VALUE is -1 in a bit-packed run
+# The state of a page's levels or values. The last four are for runs; _VALUE is -1 in a packed one.
+_AT, _END, _WIDTH, _LEFT, _VALUE, _BIT = range(6)
+_PAIRED_WIDTH = 28  # the widest numbers of which any two lie in one word
 
 
-@kernel
-def _hybrid(data: Array, width: int, state: Array, out: Array) -> int:
-    """Decode RLE and bit-packed runs into `out`. Return the count, fewer if the bytes run out."""
-    at, left, value, bit = state[_NEXT], state[_LEFT], state[_VALUE], state[_BIT]
-    mask, done = np.uint64((1 << width) - 1), 0
-    while done < len(out):
-        if left == 0:
-            header, at = varint(data, at)
-            if at > len(data) or not 2 <= header < 1 << 32:
-                break
-            left, value, bit = header >> 1, -1, 8 * at
-            if header & 1:  # so many groups of eight. Some writers cut the last one short
-                at += left * width
-                if at >= len(data) + max(width, 1):
-                    left = 0
-                    break
-                left *= 8
-                if bit + left * width > 8 * len(data):
-                    left = (8 * len(data) - bit) // width
-            elif at + (width + 7) // 8 <= len(data):
-                value = 0
-                for byte in range((width + 7) // 8):
-                    value |= np.int64(data[at]) << (8 * byte)
-                    at += 1
-            else:
-                left = 0
-                break
-        count = left if left < len(out) - done else len(out) - done
-        if value >= 0:
-            for i in range(count):
-                out[np.uint64(done + i)] = value
-        elif (bit + count * width) // 8 + 8 <= len(data):
-            for i in range(count):
-                word = load_word(data, bit >> 3) >> np.uint64(bit & 7)
-                out[np.uint64(done + i)] = word & mask
-                bit += width
-        else:  # whole words would pass the end
-            for i in range(count):
-                word = np.uint64(0)
-                for byte in range(8):
-                    if (bit >> 3) + byte < len(data):
-                        word |= np.uint64(data[(bit >> 3) + byte]) << np.uint64(8 * byte)
-                out[done + i] = (word >> np.uint64(bit & 7)) & mask
-                bit += width
-        done += count
-        left -= count
-    state[_NEXT], state[_LEFT], state[_VALUE], state[_BIT] = at, left, value, bit
-    return done
-
-
-class Hybrid:
-    """Numbers below a limit, in runs that are repeated or bit-packed: levels, or codes."""
-
-    def __init__(self, data: Array, width: int, limit: int) -> None:
-        require(width <= 32, "its codes are too wide")
-        self._data, self._width, self._limit = data, width, limit
-        self._state = np.zeros(4, np.int64)
-
-    def take(self, count: int) -> Array:
-        """Decode, check and consume the next `count` numbers, as int32."""
-        found = self._decoded(count, self._state)
-        require(len(found) == count, "it has too few levels or codes")
-        require(not count or found.max() < self._limit, "a level or code is out of range")
-        return found.view(np.int32)
-
-    def peek(self, most: int) -> Array:
-        """Return up to `most` next numbers without consuming them. The last may be padding."""
-        return np.minimum(self._decoded(most, self._state.copy()), max(self._limit - 1, 0))
-
-    def _decoded(self, count: int, state: Array) -> Array:
-        out = np.empty(count, np.uint32)
-        return out[: _hybrid(self._data, self._width, state, out)]
-
-
-@kernel
-def _copy_strings(data: Array, at: int, count: int, picks: Array, ends: Array, out: Array) -> int:
-    """Pass `count` values from position `at`; gives the position after them, or -1 if they overrun.
-
-    The values with the ascending numbers `picks` are added to `out`, from ends[0] on, and their
-    ends to `ends`. A pick of -1 is a null, which adds no bytes.
-    """
-    end: Any = np.int64(ends[0])
-    size, number = len(data), -1
-    last_start, last_end = size - 4 - _SHORT, len(out) - _SHORT
-    for pick in range(len(picks) + 1):
-        if pick < len(picks) and picks[np.uint64(pick)] == number + 1 and at <= last_start:
-            length = read_u32(data, at)
-            if length <= _SHORT and end <= last_end:  # the usual case, with no branch on the length
-                copy_16_bytes(out, end, data, at + 4)
-                copy_16_bytes(out, end + 16, data, at + 20)
-                at, end, number = at + 4 + length, end + length, number + 1
-                ends[np.uint64(pick + 1)] = end
-                continue
-        wanted = picks[np.uint64(pick)] if pick < len(picks) else count - 1
-        length = 0
-        while number < wanted:
-            if at + 4 > size:
-                return -1
-            length = read_u32(data, at)
-            at += 4 + length
-            number += 1
-        if at > size:
-            return -1
-        if pick == len(picks):
-            break
-        start = at - length
-        if end + length + SLACK > len(out):
-            return -1
-        if at + SLACK <= size:
-            copy_16_bytes(out, end, data, start)
-            for done in range(16, length, 16):
-                copy_16_bytes(out, end + done, data, start + done)
+@inlined
+def _unpack(data: Array, bit: int, width: int, out: Array, first: int, end: int) -> None:
+    """Fill out[first:end] with the numbers of `width` bits that start at this bit of the data."""
+    mask = U((1 << width) - 1)
+    while first < end:
+        if bit & 7 == 0 and width <= _PAIRED_WIDTH and end - first >= 8:
+            for group in range((end - first) >> 3):  # of eight, which take `width` bytes
+                for pair in range(4):
+                    skipped = 2 * pair * width
+                    word = load_word(data, (bit >> 3) + group * width + (skipped >> 3))
+                    word >>= U(skipped & 7)
+                    both = word & mask | (word >> U(width) & mask) << U(32)
+                    store_word(out, first + 8 * group + 2 * pair, both)
+            whole = (end - first) & -8
         else:
-            for done in range(length):
-                out[end + done] = data[start + done]
-        end += length
-        ends[np.uint64(pick + 1)] = end
-    return at
+            out[U(first)], whole = load_word(data, bit >> 3) >> U(bit & 7) & mask, 1
+        first, bit = first + whole, bit + whole * width
 
 
-class PlainStrings:
-    """Byte strings, each after its length."""
+@kernel
+def _decode_runs(data: Array, states: Array, bounds: Array, out: Array) -> int:
+    """Decode page i's next runs into out[bounds[i]:bounds[i + 1]]. Return how far that got."""
+    for page in range(len(states)):
+        state, done, wanted = states[page], bounds[page], bounds[page + 1]
+        at, end, width = state[_AT], state[_END], state[_WIDTH]
+        left, value, bit = state[_LEFT], state[_VALUE], state[_BIT]
+        while done < wanted:
+            if left == 0:
+                header, at = varint(data, at)
+                if at > end or not 2 <= header < 1 << 32:
+                    return int(done)
+                left, value, bit = header >> 1, -1, 8 * at
+                if header & 1:  # so many groups of eight. Some writers cut the last one short
+                    at, left = at + left * width, 8 * left
+                    if at > end:
+                        left = (8 * end - bit) // width if at < end + width else 0
+                else:
+                    size = (width + 7) >> 3
+                    value, at = read_u32(data, at) & (1 << 8 * size) - 1, at + size
+                    left *= at <= end
+                if left == 0:
+                    return int(done)
+            count = left if left < wanted - done else wanted - done
+            if value >= 0:
+                for i in range(count):
+                    out[U(done + i)] = value
+            else:
+                _unpack(data, bit, width, out, done, done + count)
+            done, left, bit = done + count, left - count, bit + count * width
+        state[_AT], state[_LEFT], state[_VALUE], state[_BIT] = at, left, value, bit
+    return int(bounds[len(states)])
 
-    def __init__(self, data: Array) -> None:
-        self._data, self._at = data, 0
 
-    def copy(self, count: int, picks: Array, ends: Array, out: Array) -> None:
-        """Consume `count` strings, and copy those numbered in `picks`: see `_copy_strings`."""
-        require(len(ends) > len(picks), "there is no room for its offsets")
-        self._at = _copy_strings(self._data, self._at, count, picks, ends, out)
-        require(self._at >= 0, "a string runs past its end")
+@kernel
+def _find_values(data: Array, pages: Array, levels: Array, values: Array) -> int:
+    """Set up each page's states. Return how many pages may have nulls, or -1 if one is unsound.
+
+    A row of `pages` has a page's start, end and rows; the bytes of its levels, which is 0 if it has
+    none and -1 if it states them itself; and whether it has codes. The states come in as zeros.
+    """
+    with_nulls = 0
+    for i in range(len(pages)):
+        at, end, rows, size = pages[i, 0], pages[i, 1], pages[i, 2], pages[i, 3]
+        if size < 0:
+            size, at = read_u32(data, at), at + 4
+        if at + size > end:
+            return -1
+        run, after = varint(data, at)
+        if pages[i, 3] == 0 or (run == 2 * rows and after < at + size and data[after] == 1):
+            levels[i, _LEFT], levels[i, _VALUE] = rows, 1
+        else:
+            levels[i, _AT], levels[i, _END], levels[i, _WIDTH] = at, at + size, 1
+            with_nulls += 1
+        at += size
+        if pages[i, 4] and at < end:
+            values[i, _WIDTH], at = data[at], at + 1
+            if values[i, _WIDTH] > 32:
+                return -1
+        values[i, _AT], values[i, _END] = at, end
+    return with_nulls
+
+
+@kernel
+def _copy_numbers(data: Array, states: Array, bounds: Array, width: int, out: Array) -> bool:
+    for page in range(len(states)):
+        at, size = states[page, _AT], (bounds[page + 1] - bounds[page]) * width
+        if at + size > states[page, _END]:
+            return False
+        move_bytes(address_of(out) + bounds[page] * width, address_of(data) + at, size)
+        states[page, _AT] = at + size
+    return True
+
+
+@kernel
+def _copy_strings(
+    data: Array, states: Array, bounds: Array, wanted: Array | None, ends: Array, out: Array
+) -> bool:
+    """Add the wanted strings to `out` from ends[0] on, and their ends to `ends`.
+
+    `ends` needs one spare place, and `out` needs _SHORT spare bytes.
+    """
+    source, target, room, kept = address_of(data), address_of(out), len(out) - _SHORT, 0
+    end: Any = np.int64(ends[0])
+    for page in range(len(states)):
+        at, last = states[page, _AT], states[page, _END]
+        for number in range(bounds[page], bounds[page + 1]):
+            length, is_wanted = read_u32(data, at), 1 if wanted is None else wanted[U(number)]
+            at, copied = at + 4, length * is_wanted
+            if rarely(at + length > last) or rarely(end + copied > room):
+                return False
+            move_16(target + end, source + at)
+            move_16(target + end + 16, source + at + 16)
+            if copied > _SHORT:
+                move_bytes(target + end, source + at, copied)
+            at, end = at + length, end + copied
+            ends[U(kept + 1)] = end
+            kept += is_wanted
+        states[page, _AT] = at
+    return True
+
+
+@kernel
+def _count_present(levels: Array, before: Array) -> None:
+    total = before[0] = 0
+    for i in range(len(levels)):
+        total += levels[i]
+        before[i + 1] = total
+
+
+class Step(NamedTuple):
+    """Some wanted rows among the next rows of open pages."""
+
+    bounds: Array  # how many of all those rows' values come before each page, and in all
+    picks: Array | None  # the numbers of the wanted ones among those values, or None for all
+    valid: Array | None  # which wanted rows are not null, or None for all
+    size: int  # how many values are wanted
+
+
+class OpenPages:
+    """Some consecutive data pages of one encoding, and how far they have been decoded.
+
+    Call `step`, and then one of the methods that take its values.
+    """
+
+    def __init__(self, pages: Sequence[Page], contents: Contents, nullable: bool) -> None:
+        self._data, starts = contents
+        table = []
+        for page, start, end in zip(pages, starts, starts[1:], strict=False):
+            size = -nullable if page.kind == DATA_PAGE else page.level_bytes - page.repetition_bytes
+            require(size or not nullable, "it has no levels")
+            require(size >= 0 or page.level_encoding == RLE, "its levels are in an old encoding")
+            skipped = 0 if nullable else size
+            table.append((start + skipped, end, page.values, size - skipped, page.is_coded))
+        self._levels, self._values = np.zeros((2, len(pages), 6), np.int64)
+        with_nulls = _find_values(self._data, np.array(table), self._levels, self._values)
+        require(with_nulls >= 0, "its levels do not fit, or its codes are too wide")
+        self._has_nulls = with_nulls > 0
+        self._firsts = np.array([0, *accumulate(page.values for page in pages)])
+        self.row = 0
+
+    def _bounds(self, count: int) -> Array:
+        return np.minimum(np.maximum(self._firsts - self.row, 0), count)
+
+    def step(self, count: int, rows: Array | None) -> Step:
+        """Move past `count` rows, of which these ascending ones are wanted, or all."""
+        bounds, valid = self._bounds(count), None
+        self.row += count
+        if self._has_nulls:
+            levels, before = np.empty(count, np.uint32), np.empty(count + 1, np.int64)
+            self._runs(self._levels, bounds, levels, limit=2)
+            _count_present(levels, before)
+            bounds, valid = before[bounds], (levels if rows is None else levels[rows]).astype(bool)
+            rows = None if rows is None else before[rows.compress(valid)]
+        return Step(bounds, rows, valid, int(bounds[-1]) if rows is None else len(rows))
+
+    def _runs(self, states: Array, bounds: Array, out: Array, limit: int) -> None:
+        done = _decode_runs(self._data, states, bounds, out)
+        require(done == len(out), "it has too few levels or codes")
+        require(not done or out.max() < limit, "a level or code is out of range")
+
+    def numbers(self, step: Step, out: Array, entries: int | None = None) -> None:
+        """Put a step's wanted values in `out`: codes for so many entries, or else plain numbers."""
+        every = out if step.picks is None else np.empty(step.bounds[-1], out.dtype)
+        if entries is not None:
+            self._runs(self._values, step.bounds, every, entries)
+        else:
+            arguments = self._data, self._values, step.bounds, every.itemsize, every.view(np.uint8)
+            require(_copy_numbers(*arguments), "it has too few values")
+        if step.picks is not None and step.size:
+            every.take(step.picks, out=out, mode="clip")
+
+    def strings(self, step: Step, ends: Array, out: Array) -> None:
+        """Add a step's wanted strings to `out`, from ends[0] on, and their ends to `ends`."""
+        wanted = None
+        if step.picks is not None:
+            wanted = np.zeros(step.bounds[-1], np.uint8)
+            wanted[step.picks] = 1
+        assert len(ends) > step.size + 1
+        is_sound = _copy_strings(self._data, self._values, step.bounds, wanted, ends, out)
+        require(is_sound, "a string runs past its end")
+
+    @property
+    def rows_left_in_page(self) -> int:
+        """How many rows there are from here to the end of the current page."""
+        return int(self._firsts[self._firsts.searchsorted(self.row, "right")]) - self.row
+
+    def coming_codes(self, most: int) -> Array:
+        """Return up to `most` next codes, unchecked, without moving. The last may be padding."""
+        bounds, out = self._bounds(most), np.empty(most, np.uint32)
+        return frozen(out[: _decode_runs(self._data, self._values.copy(), bounds, out)])
+
+
+@kernel
+def spread(values: Array, valid: Array, out: Array) -> None:
+    """Give each valid row the next of values[1:], and each other row the one before."""
+    taken: Any = 0
+    for i in range(len(valid)):
+        taken += valid[i]
+        out[i] = values[U(taken)]
 
 
 @kernel
 def _int96_micros(data: Array, out: Array) -> bool:
     in_range = True
-    for i in range(len(out)):
+    for i in range(1, len(out)):
         micros, day = load_word(data, 12 * i) // np.uint64(1000), read_u32(data, 12 * i + 8)
         in_range &= (micros < np.uint64(_DAY_MICROSECONDS)) & (day < 1 << 26)
         out[i] = (day - _JULIAN_1970) * _DAY_MICROSECONDS + np.int64(micros)
@@ -163,7 +256,10 @@ def _int96_micros(data: Array, out: Array) -> bool:
 
 
 def int96_micros(data: Array) -> Array:
-    """Convert INT96 (nanoseconds in the day, then Julian day) to microseconds since 1970."""
-    out = np.empty(len(data) // 12, np.int64)
+    """Convert INT96 (nanoseconds in the day, then Julian day) to microseconds since 1970.
+
+    The first value is only a place holder, and gives 0.
+    """
+    out = np.zeros(len(data) // 12, np.int64)
     require(_int96_micros(data, out), "an INT96 timestamp is out of range")
     return out

@@ -6,21 +6,20 @@ Only the pages and rows that are wanted are decoded, and dictionary codes stay c
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from sparksketch.arrow.buffers import Array, binary_view, bitmap, frozen
+from sparksketch.arrow.buffers import Array, binary_view, bitmap
 from sparksketch.hashing.arrays import keep_hashes
-from sparksketch.parquet import codecs, pages
-from sparksketch.parquet.batch_sizes import BATCH_ROWS
-from sparksketch.parquet.encodings import SLACK, Hybrid, PlainStrings, int96_micros
-from sparksketch.parquet.pages import ColumnChunk, Contents, Page, require
+from sparksketch.parquet import batch_sizes, codecs, pages, snappy
+from sparksketch.parquet.encodings import OpenPages, Step, int96_micros, spread
+from sparksketch.parquet.pages import SLACK, ColumnChunk, Page, require
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _INT96 = np.dtype("V12")
@@ -33,7 +32,8 @@ _STORED: dict[str, Any] = {
 }
 _LARGEST_TEXT = 2**31 - 1 - SLACK  # offsets are 32 bits
 _ROWS_IN_EACH_PAGE = 3  # wanted on average, for the next pages to be worth decompressing early
-_ALL = frozen(np.arange(BATCH_ROWS))
+_FEW_BYTES = 64 << 10  # of pages, which need not be decompressed in fours
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 def decoded_type(found: pa.DataType, leaf: Any, column: Any) -> pa.DataType | None:
@@ -55,58 +55,6 @@ def decoded_type(found: pa.DataType, leaf: Any, column: Any) -> pa.DataType | No
     return found if is_whole or (fits and not types.is_decimal(found)) else None
 
 
-def _plain_numbers(data: Array, first: int, count: int, dtype: np.dtype) -> Array:
-    size = dtype.itemsize
-    require((first + count) * size <= len(data), "it has too few values")
-    stored = data[first * size : (first + count) * size]
-    return int96_micros(stored) if dtype == _INT96 else stored.view(dtype)
-
-
-@lru_cache(64)
-def _no_nulls(count: int) -> bytes:
-    """Encode the levels of `count` non-null values as nearly all writers do: one run of ones."""
-    return codecs.as_varint(2 * count) + b"\x01"
-
-
-class _OpenPage:
-    """A data page, and how far it has been decoded."""
-
-    def __init__(self, page: Page, contents: Contents, nullable: bool, entries: int) -> None:
-        levels, self._data = contents
-        if nullable and page.kind == pages.DATA_PAGE:
-            require(page.level_encoding == pages.RLE, "its levels are in an old encoding")
-            end = 4 + int.from_bytes(self._data[:4].data, "little")
-            require(end <= len(self._data), "its levels do not fit")
-            levels, self._data = self._data[4:end], self._data[end:]
-        has_levels = nullable and levels.data != _no_nulls(page.values)
-        self._levels = Hybrid(levels, 1, 2) if has_levels else None
-        width = int(self._data[0]) if page.is_coded and len(self._data) else 0
-        self.codes = Hybrid(self._data[1:], width, entries) if page.is_coded else None
-        self.strings = PlainStrings(self._data)
-        self.row = self._value = 0
-
-    def valid(self, rows: int) -> Array | None:
-        """Return the next rows' non-null mask, or None for all. Take their values next."""
-        self.row += rows
-        return self._levels.take(rows).astype(bool) if self._levels else None
-
-    def numbers(self, count: int, dtype: np.dtype) -> Array:
-        """Decode the next `count` dictionary codes, or plain values of a fixed width."""
-        if self.codes:
-            return self.codes.take(count)
-        self._value += count
-        return _plain_numbers(self._data, self._value - count, count, dtype)
-
-
-class _Run(NamedTuple):
-    """The wanted rows among some that are in one page."""
-
-    page: _OpenPage
-    values: int  # that those rows have, wanted or not
-    picks: Array | None  # the number of each wanted row's value, or -1 for null; None for all
-    size: int
-
-
 class FlatColumn:
     """One column of a row group, read from its first row to its last."""
 
@@ -120,8 +68,9 @@ class FlatColumn:
         self._dictionary_page: Page | None = None
         self._ahead: deque[Page] = deque()  # listed, and not yet passed
         self._row = 0  # within the first of those
-        self._open: _OpenPage | None = None  # that one, if any of it has been wanted
-        self._wants_every_page = False  # as far as the latest read shows
+        self._page_rows = 0  # of the page that was listed last
+        # Pages that are open stand first among those, as one.
+        self._open: OpenPages | None = None
 
     def available(self, most: int, most_bytes: int) -> int:
         """Count the rows, up to `most` and of one encoding, that the next `read` can take."""
@@ -131,7 +80,7 @@ class FlatColumn:
                 break
             left = page.values - (0 if rows else self._row)
             if self.is_text and page.is_coded and self._longest_entry * most > 4 * most_bytes:
-                return self._with_long_entries(min(most, left), most_bytes)
+                return self._with_long_entries(most, most_bytes)
             size += page.decoded * left // page.values
             if self.is_text and size > most_bytes:
                 return min(most, rows or max(1, left * most_bytes // size))
@@ -142,44 +91,48 @@ class FlatColumn:
     @property
     def is_coded(self) -> bool:
         """Whether the rows that are available are dictionary codes."""
-        return self._ahead[0].is_coded
+        return bool(self._ahead[0].is_coded)
 
     def list_all_pages(self) -> None:
         """Read the remaining headers, which raises unless their rows add up."""
-        deque(self._coming(), maxlen=0)
+        self.expect_few_rows()
+        for _ in self._coming():
+            self._ahead.clear()
+
+    def expect_few_rows(self) -> None:
+        """Read no page's bytes ahead of need, until a read wants rows from most pages."""
+        self._chunk.wants_every_page = False
 
     def _coming(self) -> Iterator[Page]:
         yield from list(self._ahead)
         while self._unlisted:
-            page = next(self._pages, None)
-            require(page, "a row group has too few rows")
-            assert page is not None
+            yield self._list_a_page()
+
+    def _list_a_page(self) -> Page:
+        """Add the next data page that has rows to those ahead, and return it."""
+        for page in self._pages:
             if page.kind == pages.DICTIONARY_PAGE:
                 require(self._dictionary_page is None, "there are two dictionaries")
                 self._dictionary_page = page
             elif page.values:
                 require(page.values <= self._unlisted, "a row group has too many rows")
-                known = self._dictionary_page if page.is_coded else page.encoding == pages.PLAIN
+                known = page.encoding == pages.PLAIN or (page.is_coded and self._dictionary_page)
                 require(known, "its encoding is not among those of its column")
-                self._unlisted -= page.values
+                self._unlisted, self._page_rows = self._unlisted - page.values, page.values
                 self._ahead.append(page)
-                yield page
+                return page
+        raise pages.malformed("a row group has too few rows")
 
     @cached_property
     def dictionary(self) -> pa.Array:
         """The entries of the column's dictionary, which its rows need not all use."""
         page = self._dictionary_page
         assert page is not None
-        require(page.encoding in (pages.PLAIN, 2), "a dictionary is not plain")
-        data = self._chunk.contents(page)[1]
-        require(4 * page.values <= len(data), "a dictionary has too few values")
-        if self.is_text:
-            ends, out = np.zeros(page.values + 1, np.int32), np.empty(len(data) + SLACK, np.uint8)
-            PlainStrings(data).copy(page.values, frozen(np.arange(page.values)), ends, out)
-            entries = self._text_array(ends, out, None)
-        else:
-            numbers = _plain_numbers(data, 0, page.values, self._dtype)
-            entries = self._number_array(numbers.copy(), None)
+        require(page.encoding in (pages.PLAIN, pages.PLAIN_CODES), "a dictionary is not plain")
+        require(4 * page.values <= max(page.decoded, page.stored), "a dictionary is too short")
+        opened = OpenPages([page], self._chunk.contents([page]), nullable=False)
+        steps = [(opened, opened.step(page.values, None))]
+        entries = self._decoded(steps, page.values, [page], is_coded=False)
         keep_hashes(entries, owner=self)
         return entries
 
@@ -193,45 +146,64 @@ class FlatColumn:
 
     def _with_long_entries(self, most: int, most_bytes: int) -> int:
         """Count the rows that stay within `most_bytes` once their codes become values."""
-        codes = self._opened().codes
-        assert codes is not None
-        ends = np.cumsum(self._entry_lengths[codes.peek(most)], dtype=np.int64)
+        most = min(most, (opened := self._opened(most)).rows_left_in_page)
+        lengths = self._entry_lengths.take(opened.coming_codes(most), mode="clip")
+        ends = np.cumsum(lengths, dtype=np.int64)
         fitting = int(np.searchsorted(ends, most_bytes))
         return most if fitting == len(ends) else max(fitting, 1)
 
     def read(self, count: int, rows: Array | None = None) -> pa.Array:
         """Consume `count` available rows, and return those at these ascending places, or all."""
-        size, is_coded = count if rows is None else len(rows), self.is_coded
-        valid, done = None, 0
-        self._wants_every_page = size * self._ahead[0].values >= _ROWS_IN_EACH_PAGE * count
-        copies_text = self.is_text and not is_coded
-        if copies_text:
-            room = min(sum(max(page.decoded, page.stored) for page in self._ahead), _LARGEST_TEXT)
-            ends, out = np.zeros(size + 1, np.int32), np.empty(room + SLACK, np.uint8)
-        else:
-            plain = np.int64 if self._dtype == _INT96 else self._dtype
-            out = np.empty(size, np.int32 if is_coded else plain)
-        for page, values, picks, length in self._runs(count, rows):
-            if picks is not None and self._nullable and picks.min() < 0:
-                valid = np.ones(size, bool) if valid is None else valid
-                np.greater_equal(picks, 0, out=valid[done : done + length])
-            if copies_text:
-                picks = _ALL[:length] if picks is None else frozen(picks)
-                page.strings.copy(values, picks, ends[done:], out)
-            elif picks is None:
-                out[done : done + length] = page.numbers(values, self._dtype)
-            elif values:
-                page.numbers(values, self._dtype).take(picks, out=out[done:][:length], mode="clip")
+        size = count if rows is None else len(rows)
+        self._chunk.wants_every_page = size * self._page_rows >= _ROWS_IN_EACH_PAGE * count
+        return self._decoded(self._steps(count, rows), size, self._ahead, is_coded=self.is_coded)
+
+    def _decoded(
+        self,
+        steps: Iterable[tuple[OpenPages, Step]],
+        size: int,
+        source: Iterable[Page],
+        *,
+        is_coded: bool,
+    ) -> pa.Array:
+        """Build an array of the `size` rows that some steps want, from among the source's pages."""
+        text = None
+        if self.is_text and not is_coded:
+            room = min(sum(max(page.decoded, page.stored) for page in source), _LARGEST_TEXT)
+            text = np.empty(room + SLACK, np.uint8)
+        # The values that are not null, or the ends of their text, come after one zero.
+        dtype = np.uint32 if is_coded else np.int32 if self.is_text else self._dtype
+        values = np.empty(size + 2, dtype)
+        values[:1].view(np.uint8).fill(0)
+        valid, rows, done = None, 0, 0
+        for opened, step in steps:
+            if text is not None:
+                opened.strings(step, values[done:], text)
             else:
-                out[done : done + length] = 0
-            done += length
-        if copies_text:
-            return self._text_array(ends, out, valid)
-        return self._coded_array(out, valid) if is_coded else self._number_array(out, valid)
+                entries = len(self.dictionary) if is_coded else None
+                opened.numbers(step, values[done + 1 : done + 1 + step.size], entries)
+            if step.valid is not None and step.size < len(step.valid):
+                valid = np.ones(size, bool) if valid is None else valid
+                valid[rows : rows + len(step.valid)] = step.valid
+            rows += step.size if step.valid is None else len(step.valid)
+            done += step.size
+        if values.dtype == _INT96:
+            values = int96_micros(values[: done + 1].view(np.uint8))
+        if valid is not None:
+            present, values = values, np.empty(size + 1, values.dtype)
+            values[0] = 0
+            bits = f"i{values.itemsize}"
+            spread(present.view(bits), valid, values[1:].view(bits))
+        if text is not None:
+            return self._text_array(values[: size + 1], text, valid)
+        return (self._coded_array if is_coded else self._number_array)(values[1 : size + 1], valid)
 
     def skip(self, count: int) -> None:
-        """Skip rows that are available. A page that is skipped whole is not even read."""
+        """Skip some rows. Of a page that is skipped whole, only the header need be read."""
+        self.expect_few_rows()
         while count:
+            if not self._ahead:
+                self._list_a_page()
             step = min(count, self._ahead[0].values - self._row)
             self._advance(step)
             count -= step
@@ -242,41 +214,50 @@ class FlatColumn:
             self._ahead.popleft()
             self._row, self._open = 0, None
 
-    def _runs(self, count: int, rows: Array | None) -> Iterator[_Run]:
+    def _steps(self, count: int, rows: Array | None) -> Iterator[tuple[OpenPages, Step]]:
         start = taken = 0
         while start < count:
-            step = min(count - start, self._ahead[0].values - self._row)
-            picks = None
-            if rows is not None:
-                first, taken = taken, int(rows.searchsorted(start + step))
-                picks = rows[first:taken] - start
-            if size := step if picks is None else len(picks):
-                page, values = self._opened(), step
-                if (valid := page.valid(step)) is not None:
-                    numbers = np.cumsum(valid)
-                    values = int(numbers[-1])
-                    numbers = numbers * valid - 1
-                    picks = numbers if picks is None else numbers[picks]
-                yield _Run(page, values, picks, size)
+            left = self._ahead[0].values - self._row
+            if rows is not None and (taken == len(rows) or rows[taken] >= start + left):
+                step = min(count - start, left)
+            else:
+                opened, picks = self._opened(count - start), None
+                step = min(count - start, self._ahead[0].values - self._row)
+                if rows is not None:
+                    first, taken = taken, int(rows.searchsorted(start + step))
+                    picks = rows[first:taken] - start
+                yield opened, opened.step(step, picks)
             self._advance(step)
             start += step
 
-    def _opened(self) -> _OpenPage:
-        """Return the current page, decoded up to the current row."""
+    def _opened(self, wanted: int) -> OpenPages:
+        """Return the current page and any that were opened with it, decoded up to this row."""
         if self._open is None:
-            entries = len(self.dictionary) if self.is_coded else 0
-            following = islice(self._coming(), 1, None) if self._wants_every_page else ()
-            contents = self._chunk.contents(self._ahead[0], following)
-            self._open = _OpenPage(self._ahead[0], contents, self._nullable, entries)
-        page = self._open
-        while rows := min(self._row - page.row, BATCH_ROWS):
-            valid = page.valid(rows)
-            values = rows if valid is None else int(np.count_nonzero(valid))
-            if self.is_text and not page.codes:
-                page.strings.copy(values, _ALL[:0], np.zeros(1, np.int32), np.empty(0, np.uint8))
-            else:
-                page.numbers(values, self._dtype)
-        return page
+            company = self._company(wanted)
+            self._open = OpenPages(company, self._chunk.contents(company), self._nullable)
+            for _ in company[1:]:
+                self._ahead.popleft()
+            rows = sum(page.values for page in company)
+            size = sum(max(page.decoded, page.stored) for page in company)
+            self._ahead[0] = company[0]._replace(values=rows, decoded=size, window=None)
+        while rows := min(self._row - self._open.row, batch_sizes.BATCH_ROWS):
+            step = self._open.step(rows, _NO_ROWS)
+            self._decoded([(self._open, step)], 0, (), is_coded=self.is_coded)
+        return self._open
+
+    def _company(self, wanted: int) -> list[Page]:
+        """List the pages to decompress together for the next `wanted` rows, in fours if large."""
+        company, size, rows = [first := self._ahead[0]], first.decoded, first.values - self._row
+        following = islice(self._coming(), 1, None) if self._chunk.wants_every_page else iter(())
+        while True:
+            spare = len(company) % snappy.AT_ONCE if size > _FEW_BYTES else 0
+            page = next(following, None) if rows < wanted or spare else None
+            if page is None or page.is_coded != first.is_coded:
+                return company
+            size, rows = size + page.decoded, rows + page.values
+            if size > self._chunk.room:
+                return company[: len(company) - spare] or company
+            company.append(page)
 
     def _text_array(self, ends: Array, data: Array, valid: Array | None) -> pa.Array:
         used = data[: ends[-1]]

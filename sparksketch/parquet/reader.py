@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain, takewhile
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, Columns, binary_view, decoded, from_numpy, is_text
+from sparksketch.arrow.spare_memory import keep_freed_memory
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.record import Range
-from sparksketch.expressions.steps import Keep, Rows, Step, columns_needed, through
+from sparksketch.expressions.steps import Keep, Rows, columns_needed, through
 from sparksketch.expressions.tree import Expression, Field, evaluate_all, fields_of, may_match
 from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values
-from sparksketch.parquet import conform
+from sparksketch.parquet import batch_sizes, conform
 from sparksketch.parquet.batch_sizes import BATCH_BYTES, BatchSizes, batch_rows
 from sparksketch.parquet.deletions import DeletedRows, DeletionReader
 from sparksketch.parquet.flat import FlatColumn, decoded_type
@@ -37,6 +38,7 @@ from sparksketch.storage.schemes import storage_for
 DELETED_ROWS = pa.schema({"file": pa.int64(), "row": pa.int64()})
 _READ_BUFFER = 1 << 20  # without it, pyarrow loads each column of a row group whole
 _ALL_BUFFERS = 32 << 20
+_SELECTIVE = 0.05  # an optional filter is given up once it passes this share of a batch
 # Writers leave out a bound that is too long. Old pyarrow then gives zero or empty text for it.
 _HIDES_MISSING_BOUNDS = int(pa.__version__.partition(".")[0]) < 18
 _OPTIONS: dict[str, Any] = {
@@ -73,13 +75,6 @@ class Chunk:
             yield self.select(np.arange(first, min(first + step, self.rows)))
 
 
-def on_pieces(
-    work: Callable[[Iterator[Chunk]], Any], spec: ReadSpec, pieces: Iterable[Piece]
-) -> Any:
-    """Read a task's pieces as chunks, pass them to `work`, and return its result."""
-    return work(read_chunks(spec, pieces))
-
-
 def read_chunks(spec: ReadSpec, pieces: Iterable[Piece]) -> Iterator[Chunk]:
     """Read pieces of files, apply the steps, and yield the outputs in bounded chunks."""
     for piece in pieces:
@@ -91,6 +86,7 @@ def read_chunks(spec: ReadSpec, pieces: Iterable[Piece]) -> Iterator[Chunk]:
 @contextmanager
 def open_piece(spec: ReadSpec, piece: Piece) -> Iterator[ParquetPiece]:
     """Open a piece's file. A failure to read becomes a SketchError or Unscannable naming it."""
+    keep_freed_memory()
     uri = piece.file.uri
     root, path = split_uri(uri)
     try:
@@ -233,7 +229,7 @@ class ParquetPiece:
     def chunks(self, group: int, outputs: Mapping[str, Expression]) -> Iterator[Chunk]:
         """Read a row group, apply the steps, and yield the outputs in bounded chunks."""
         wanted = list(outputs.values())
-        filters = list(takewhile(lambda step: isinstance(step, Keep), self.read.steps))
+        filters = self.read.first_filters
         steps = self.read.steps[len(filters) :]
         passing = self._passing(group, filters, columns_needed(steps, wanted), wanted)
         for rows in through(steps, wanted, passing):
@@ -243,7 +239,7 @@ class ParquetPiece:
             )
 
     def _passing(
-        self, group: int, filters: Sequence[Step], wanted: set[str], outputs: Sequence[Expression]
+        self, group: int, filters: Sequence[Keep], wanted: set[str], outputs: Sequence[Expression]
     ) -> Iterator[Rows]:
         """Yield the rows of a row group that are not deleted and that pass the filters.
 
@@ -253,19 +249,23 @@ class ParquetPiece:
         needed = [wanted | columns_needed(filters[i:], ()) for i in range(len(filters) + 1)]
         tested = [columns_needed([step], ()) for step in filters]
         reader, seen = self._reader(group, needed[0]), self._seen_entries(group, needed[0], outputs)
+        is_selective = True
         while reader.advance():
-            origin = Origin(self.identity, self._starts[group] + reader.start)
+            origin = Origin(
+                self.identity, self._starts[group] + reader.start, mention=self.piece.mention
+            )
             rows, is_exhausted = Rows({}, reader.size, origin), False
             if self.piece.file.deletions:
                 rows = rows.passing(~self._deleted.mask(origin.start, rows.size), set())
             if seen and rows.size:
                 name, entries = seen
-                rows = rows.adding(self._columns(reader, {name}, rows.origin.rows))
+                rows = rows.adding({name: reader.column(name, rows.origin.rows, keeps_codes=True)})
                 is_exhausted = entries.all_after(rows.columns[name])
             for step, names, later in zip(filters, tested, needed[1:], strict=True):
-                if rows.size:
+                if rows.size and (is_selective or not step.is_optional):
                     more = self._columns(reader, names - rows.columns.keys(), rows.origin.rows)
                     (rows,) = step.apply(rows.adding(more), later)
+            is_selective = rows.size < _SELECTIVE * reader.size
             if rows.size:
                 more = self._columns(reader, wanted - rows.columns.keys(), rows.origin.rows)
                 yield rows.adding(more)
@@ -294,6 +294,7 @@ class ParquetPiece:
         """
         needed = set(fields_of(*outputs.values()))
         reader = self._reader(group, needed)
+        reader.expect_few_rows()
         rows, numbers = np.zeros(0, np.int64), np.zeros(0)
         for pick in chain(picks, [None]):
             if pick is not None:
@@ -301,7 +302,7 @@ class ParquetPiece:
                 numbers = np.concatenate([numbers, pick[1]])
             while len(rows):
                 if rows[0] >= (end := reader.start + reader.size):
-                    reader.advance()
+                    reader.advance(to=int(rows[0]))
                     continue
                 if pick is not None and rows[-1] < end:  # the next may be in this batch too
                     break
@@ -333,19 +334,24 @@ class ParquetPiece:
         kinds = {name: self._flat_type(index, name) for name in self._found if name in names}
         leaves = [leaf for name in kinds for leaf in self._leaves[name]]
         buffer = min(_READ_BUFFER, max(_ALL_BUFFERS // max(len(leaves), 1), 16 << 10))
-        read_ahead = buffer if storage_for(split_uri(self.piece.file.uri).root).is_remote else 0
+        room = min(batch_sizes.BATCH_BYTES // 3, _ALL_BUFFERS // max(len(leaves), 1))
+        is_remote = storage_for(split_uri(self.piece.file.uri).root).is_remote
         flat = {}
         for name, kind in kinds.items():
             if kind is not None:
                 (leaf,) = self._leaves[name]
-                chunk = ColumnChunk(self.handle, group.column(leaf), read_ahead)
+                chunk = ColumnChunk(self.handle, group.column(leaf), room=room, is_remote=is_remote)
                 flat[name] = FlatColumn(
                     chunk, self.metadata.schema.column(leaf), kind, group.num_rows
                 )
         others = [name for name in kinds if name not in flat]
         batches = self._by_pyarrow(index, others, buffer) if others else None
         return RowGroupReader(
-            group.num_rows, batch_rows(group, leaves), flat, batches, self._conform
+            group.num_rows,
+            batch_rows(group, leaves, len(self.read.outputs)),
+            flat,
+            batches,
+            self._conform,
         )
 
     def _by_pyarrow(self, index: int, names: list[str], buffer: int) -> Iterator[pa.RecordBatch]:
@@ -369,10 +375,10 @@ class ParquetPiece:
 
 
 def _identify(piece: Piece, handle: pa.NativeFile) -> int:
-    """Hash a file's path and footer's end, so that a reused path gets a new random stream."""
+    """Hash a file's place and its two ends, so that other contents get another random stream."""
     size = handle.size()
-    tail = handle.read_at(min(size, 4096), max(size - 4096, 0))
-    return int(hash_bytes(f"{size}:{piece.identity}".encode() + tail)[0])
+    ends = [handle.read_at(min(size, 4096), start) for start in (0, max(size - 4096, 0))]
+    return int(hash_bytes(b"".join([f"{size}:{piece.file.place}".encode(), *ends]))[0])
 
 
 def _constant(value: pa.Scalar, rows: int) -> pa.Array:

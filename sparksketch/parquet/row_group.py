@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, decoded, from_numpy
+from sparksketch.arrow.compilation import kernel
 from sparksketch.errors import Unscannable
 from sparksketch.hashing.arrays import dictionary_codes
 from sparksketch.parquet import batch_sizes
@@ -34,12 +35,16 @@ class RowGroupReader:
         self._unread: set[str] = set()
         self.start = self.size = 0  # of the current batch
 
-    def advance(self) -> bool:
-        """Move to the next batch, and say whether there is one."""
+    def advance(self, to: int = 0) -> bool:
+        """Move to the next batch, and say if there is one. Rows before `to` may be left out."""
         for name in self._unread:
             self._flat[name].skip(self.size)
         self._unread = set(self._flat)
         self.start += self.size
+        if self._others is None and to > self.start:
+            for column in self._flat.values():
+                column.skip(to - self.start)
+            self.start = to
         passed, self.size = self.size, min(self._batch_rows, self._rows - self.start)
         if self._others is not None:
             if self._pending is not None and passed < len(self._pending):
@@ -54,19 +59,25 @@ class RowGroupReader:
             self.size = column.available(self.size, batch_sizes.BATCH_BYTES // texts)
         return self.size > 0
 
-    def column(self, name: str, rows: Array | None) -> pa.Array:
+    def column(self, name: str, rows: Array | None, *, keeps_codes: bool = False) -> pa.Array:
         """Read a column at these ascending rows of the batch, or all. Ask for each only once."""
         if name in self._flat:
             self._unread.remove(name)
             found = self._flat[name].read(self.size, rows)
             is_number = pa.types.is_dictionary(found.type) and found.type.value_type not in _TEXT
-            if is_number and 2 * len(found.dictionary) > len(found):  # codes would save no hashing
+            saves_no_hashing = is_number and 2 * len(found.dictionary) > len(found)
+            if saves_no_hashing and not keeps_codes:
                 found = decoded(found)
         else:
             assert self._pending is not None
             found = self._pending.column(name).slice(0, self.size)
             found = found if rows is None else found.take(from_numpy(rows))
         return self._conform(name, found)
+
+    def expect_few_rows(self) -> None:
+        """Note that most pages will hold no wanted row."""
+        for column in self._flat.values():
+            column.expect_few_rows()
 
     def check_row_counts(self) -> None:
         """Check the pages' row counts after stopping early, as a wrong one shifts the rows."""
@@ -95,9 +106,15 @@ class SeenEntries:
 
     def all_after(self, values: pa.Array) -> bool:
         """Note these values, and say whether every entry, and null if needed, has now occurred."""
-        if not pa.types.is_dictionary(values.type) or len(values.dictionary) > len(values):
+        if not pa.types.is_dictionary(values.type):
             return False
         if self._seen is None:
             self._seen = np.append(np.zeros(len(values.dictionary), bool), not self._needs_null)
-        self._seen[dictionary_codes(values)] = True
+        _mark(dictionary_codes(values), self._seen)
         return bool(self._seen.all())
+
+
+@kernel
+def _mark(codes: Array, seen: Array) -> None:
+    for code in codes:
+        seen[np.uint64(code)] = True

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,13 +17,16 @@ from sparksketch.expressions.steps import Keep, Step
 from sparksketch.expressions.tree import Expression, fields_of
 from sparksketch.parquet.deletions import Deletion, DeletionReader
 from sparksketch.parquet.mapping import TableColumn
-from sparksketch.storage.locations import split_uri
 
 OPEN_COST = 256 << 10  # opening a file takes about as long as decoding this many bytes of it
 SMALLEST_TASK = 4 << 20
 DRIVER_BYTES = 4 << 20  # up to this size, reading files takes less time than starting a job
-LARGEST_TASK = 1 << 30  # a task has a fixed cost, so we cut far less finely than Spark does
-_WIDE_READ = 4  # columns. A task that reads fewer takes in more bytes of files, up to this factor
+# A task has a fixed cost, and its sketches start empty, so we cut far less finely than Spark does.
+LARGEST_TASK = 2 << 30
+_WIDE_READ, _NARROW_READ = (
+    16,
+    2,
+)  # columns. Between these, a task takes more files if it reads fewer
 
 
 class File(NamedTuple):
@@ -37,12 +41,18 @@ class File(NamedTuple):
     statistics: Callable[[str], Range | None] | None = None  # of a column; not sent to tasks
     is_immutable: bool = False  # a table's file, which never changes, so it is not checked
 
+    @property
+    def place(self) -> str:
+        """Its partition folders and its name, which stay the same when its table is moved."""
+        *folders, name = self.uri.split("/")
+        return "/".join([name, *takewhile(lambda folder: "=" in folder, reversed(folders))])
+
 
 class Piece(NamedTuple):
     """The row groups of a file whose middle lies in a range of bytes."""
 
     file: File
-    identity: str  # differs between two mentions of one file
+    mention: int  # how often the scan has read this file, or one of its place and size, before
     start: int
     end: int
 
@@ -55,11 +65,18 @@ class Read:
     outputs: Mapping[str, Expression]
     steps: Sequence[Step] = ()  # applied to the stored columns before the outputs are computed
     mapping: TableColumn | None = None  # for a snapshot, whose files may differ in their columns
+    mentions: int = 1  # how many of the query's reads of each file it stands for
 
     @property
     def conditions(self) -> list[Expression]:
         """The conditions that every row must pass."""
         return [step.condition for step in self.steps if isinstance(step, Keep)]
+
+    @property
+    def first_filters(self) -> list[Keep]:
+        """The filters that come before any other step."""
+        first = takewhile(lambda step: isinstance(step, Keep), self.steps)
+        return [step for step in first if isinstance(step, Keep)]
 
     @property
     def compares_floats(self) -> bool:
@@ -121,29 +138,27 @@ class Scan:
         """Share the bytes equally among tasks, cutting large files and packing small ones."""
         total = sum(file.size + OPEN_COST for file in self.files)
         count = min(self.parallelism, math.ceil(total / SMALLEST_TASK))
-        columns = max([1, *(len(read.stored) for read in self.spec.reads)])
-        largest = LARGEST_TASK * max(1, _WIDE_READ // columns)
+        columns = max([_NARROW_READ, *(len(read.stored) for read in self.spec.reads)])
+        largest = LARGEST_TASK * max(1, _WIDE_READ / columns)
         if total > self.parallelism * largest:
             count = math.ceil(total / largest / self.parallelism) * self.parallelism
         count = max(count, self.least_tasks)
         share = max(1, math.ceil(total / count))
         tasks: list[list[Piece]] = [[] for _ in range(count)]
         position = 0
-        for file, identity in _identified(self.files):
+        for file, mention in self._numbered_mentions():
             position += OPEN_COST
             start = 0
             while start < file.size:
                 task, used = divmod(position + start, share)
                 end = min(file.size, start + share - used)
-                tasks[task].append(Piece(file, identity, start, end))
+                tasks[task].append(Piece(file, mention, start, end))
                 start = end
             position += file.size
         return tasks
 
-
-def _identified(files: Iterable[File]) -> Iterable[tuple[File, str]]:
-    seen: Counter[str] = Counter()
-    for file in sorted(files, key=lambda file: file.uri):
-        name = "".join(split_uri(file.uri))
-        yield file, f"{seen[name]}:{name}"
-        seen[name] += 1
+    def _numbered_mentions(self) -> Iterable[tuple[File, int]]:
+        seen: Counter[tuple[str, int]] = Counter()
+        for file in sorted(self.files, key=lambda file: file.uri):
+            yield file, seen[key := (file.place, file.size)]
+            seen[key] += self.spec.reads[file.read].mentions

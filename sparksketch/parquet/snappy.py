@@ -11,6 +11,7 @@ output: `_quick_step` runs only while both have room to spare, and `_careful_ste
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -204,12 +205,19 @@ def _steps_of_four(tags: int, a: Array, b: Array, c: Array, d: Array, steps: int
     return stuck
 
 
-def decompress(inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
-    """Decode each input, less its leading size, into its output. Say whether all were sound."""
-    pages = np.empty((len(inputs), 5), np.int64)
-    for page, given, out in zip(pages, inputs, outputs, strict=True):
-        at, to = (array.__array_interface__["data"][0] for array in (given, out))
-        page[:] = at, at + len(given), to, to, to + len(out)
+class Job(NamedTuple):
+    """The addresses of a page's elements, after its leading size, and of room for its bytes."""
+
+    input: int
+    input_end: int
+    output: int
+    output_end: int
+
+
+def decompress(jobs: Sequence[Job]) -> bool:
+    """Decode each page, and say whether all were sound. The caller keeps their memory alive."""
+    rows = [(at, end, to, to, last) for at, end, to, last in jobs]
+    pages = np.array(rows, np.int64).reshape(-1, 5)
     return bool(_decode(_TAGS, pages, np.empty(AT_ONCE, np.int64)))
 
 

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from sparksketch.catalyst.plans import is_repeatable
 from sparksketch.engine.asking import question
@@ -24,12 +26,15 @@ from sparksketch.questions.sampling.in_jvm import fingerprint, with_group_number
 from sparksketch.questions.shares import running_totals
 from sparksketch.sketches.reservoir.priorities import seed_word
 from sparksketch.sources.source import ParquetSource, Source
-from sparksketch.spark.columns import ColumnsLike, Term, fields_if_valid, resolve
+from sparksketch.spark.columns import ColumnsLike, Term, fields_if_valid, resolve, top_level
+from sparksketch.spark.files import input_files
 from sparksketch.spark.results import cache_on_executors, materialize
+from sparksketch.storage.locations import depth_in_table
 
 LABEL = "split"
 _APART_FROM_SAMPLES = 1  # mixed into the seed, so that a sample of that seed is independent
-_PLACE = "_metadata.file_path", "_metadata.row_index"
+_PATH, _SIZE, _ROW = "_metadata.file_path", "_metadata.file_size", "_metadata.row_index"
+_CHEAP_TYPES = T.NumericType, T.TimestampType, T.TimestampNTZType
 
 
 @question()
@@ -106,8 +111,8 @@ class _Splitter:
         if self.unit:
             rows = self._fixed(self._keyed(self._unit_key()))
             cuts = find_cuts(self._units(rows), self.groups, ends, self.salt)
-        elif self._has_places():
-            rows = self._fixed(self._keyed(F.xxhash64(self.salt, *_PLACE)))
+        elif place := self._place():
+            rows = self._fixed(self._keyed(F.xxhash64(self.salt, *place)))
             cuts = find_cuts(rows, self.groups, ends, self.salt)
         if cuts is None:  # no places, or they repeat because a file is listed twice
             rows = self._numbered()
@@ -122,12 +127,22 @@ class _Splitter:
     def _fixed(self, rows: DataFrame) -> DataFrame:
         return rows if is_repeatable(rows, in_order=False) else materialize(rows, repeatable=False)
 
-    def _has_places(self) -> bool:
-        source = self.source
-        if not isinstance(source, ParquetSource):
-            return False
-        is_hidden = "_metadata" in map(str.lower, source.frame.columns)
-        return not is_hidden and bool(fields_if_valid(lambda: source.frame.select(*_PLACE)))
+    def _place(self) -> list[Column] | None:
+        """Return columns that identify a row of Parquet paths, wherever its table is moved."""
+        source, frame = self.source, self.source.frame
+        if not isinstance(source, ParquetSource) or "_metadata" in map(str.lower, frame.columns):
+            return None
+        if not fields_if_valid(lambda: frame.select(_PATH, _SIZE, _ROW)):
+            return None
+        if not (first := source.whole.select(_PATH).head()):
+            return None
+        depth = depth_in_table(unquote(first[0]), [*source.paths, *input_files(source.whole)])
+        skipped = len(first[0].rsplit("/", depth)[0].encode())
+        within = F.substring(F.col(_PATH).cast("binary"), skipped + 1, 2**31 - 1)
+        # Two days' files may share a name and a size, so one value of the row is mixed in as well.
+        fields = [f for f in frame.schema if isinstance(f.dataType, (*_CHEAP_TYPES, T.StringType))]
+        fields.sort(key=lambda field: not isinstance(field.dataType, _CHEAP_TYPES))
+        return [within, F.col(_SIZE), F.col(_ROW), *(top_level(f).column for f in fields[:1])]
 
     def _numbered(self) -> DataFrame:
         """Key the rows by position, and store them, since positions depend on the partitions."""

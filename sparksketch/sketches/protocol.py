@@ -6,7 +6,7 @@ import copy
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, grown
+from sparksketch.arrow.indexing import look_up
 from sparksketch.errors import SketchError
 from sparksketch.hashing import convert
 from sparksketch.hashing.murmur import GOLDEN
@@ -21,6 +22,7 @@ from sparksketch.hashing.objects import Purpose
 from sparksketch.hashing.values import Values
 
 _COPY_STEP = np.uint64(0xD1342543DE82EF95)  # odd, and unrelated to GOLDEN
+_MENTION_STEP = 0xA0761D6478BD642F  # likewise
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,18 @@ class Origin:
     start: int
     rows: Array | None = None  # positions after `start`; None means 0, 1, 2, …
     copies: Array | None = None  # where a join or explode repeats a row, a word for each copy
+    mention: int = 0  # where a query reads a file several times, which reading this is
+
+    @property
+    def first_token(self) -> Any:
+        """The token of the row at `start`. That of each later row is greater by GOLDEN."""
+        steps = self.start * int(GOLDEN) + self.mention * _MENTION_STEP
+        return np.uint64((self.file() + steps) % 2**64)
 
     def tokens(self, count: int) -> Array:
         """Return a 64-bit word for each row, which depends on its file and its position."""
-        rows = np.arange(count) if self.rows is None else self.rows
-        first = (self.file() + self.start * int(GOLDEN)) % 2**64
-        tokens = rows.view(np.uint64) * GOLDEN + np.uint64(first)
+        rows = np.arange(count) if self.rows is None else self.rows.astype(np.int64, copy=False)
+        tokens = rows.view(np.uint64) * GOLDEN + self.first_token
         return tokens if self.copies is None else tokens + self.copies
 
     def positions(self, rows: Array) -> Array:
@@ -46,13 +54,15 @@ class Origin:
     def select(self, rows: Array) -> Origin:
         """Return the origin of only the given rows of the batch."""
         copies = None if self.copies is None else self.copies[rows]
-        return Origin(self.file, self.start, rows if self.rows is None else self.rows[rows], copies)
+        return replace(
+            self, rows=rows if self.rows is None else look_up(self.rows, rows), copies=copies
+        )
 
     def copied(self, rows: Array, ordinals: Array) -> Origin:
         """Return the origin of rows that may repeat. `ordinals` number a row's copies from 0."""
         origin = self.select(rows)
         copies = ordinals.view(np.uint64) + (0 if origin.copies is None else origin.copies)
-        return Origin(self.file, self.start, origin.rows, copies * _COPY_STEP)
+        return replace(origin, copies=copies * _COPY_STEP)
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,8 @@ class Batch:
     values: Values
     weights: Array | None = None  # int64 or float64, finite and not negative
     origin: Origin | None = None
+    # Where there are few groups, counts each one's rows, once for all the states that ask.
+    group_sizes: Callable[[], Array] | None = None
 
     def __len__(self) -> int:
         return len(self.values)

@@ -24,7 +24,7 @@ from sparksketch.sources.snapshot import OPEN, Snapshot, unreadable_message
 from sparksketch.sources.source import ParquetSource, PathSource, SnapshotSource, Source
 from sparksketch.spark.columns import quoted
 from sparksketch.spark.files import input_files, listing_session
-from sparksketch.spark.jvm import elements, file_relation, in_session
+from sparksketch.spark.jvm import elements, file_relation, in_session, printed
 from sparksketch.spark.results import collect_arrow
 
 _OWN_COLUMNS = ("path", "modificationTime", "length", "content")  # of the binaryFile source
@@ -85,7 +85,7 @@ def files_to_read(source: Source, branches: list[Branch]) -> Listed:
             snapshots[relation], files = snapshot, list(snapshot.files)
         else:
             filters = Builder(source.spark).sequence(relation.partition_filters)
-            files = _planned_files(relation.node, filters, source.focus)
+            files = _planned_files(source, relation.node, filters)
         found[relation] = _wanted(source, files)
     branches = [_mapped(branch, snapshots.get(branch.relation)) for branch in branches]
     return Listed(found, branches, sorted({snapshot.kind for snapshot in snapshots.values()}))
@@ -113,10 +113,10 @@ def folders_of(spark: SparkSession, relation: Any) -> list[PartitionFolder]:
     """List all the files of a HadoopFsRelation, in a few round trips to the JVM."""
     no_filters, found = Builder(spark).sequence([]), []
     folders = relation.location().listFiles(no_filters, no_filters)
-    for place, text in enumerate(_printed(folders)):
+    for place, text in enumerate(printed(spark, folders)):
         files = [File(uri, int(size), int(time), {}) for uri, size, time in _STATUS.findall(text)]
         if not 0 < len(files) == text.count("{path="):
-            files = [f for f in _from_statuses(folders.apply(place).files(), {}) if f.size]
+            files = [f for f in _from_statuses(spark, folders.apply(place).files(), {}) if f.size]
         values = re.match(r"PartitionDirectory\(\[(.*?)\],\w+\(", text, re.S)
         found.append(PartitionFolder(values[1] if values else "", files))
     return found
@@ -160,15 +160,16 @@ def _listed_files(source: ParquetSource, branch: Branch) -> tuple[list[File], Br
     return listing.files, branch._replace(read=replace(read, stored=stored))
 
 
-def _planned_files(scan_node: Any, filters: Any, focus: frozenset[str] | None) -> list[File]:
+def _planned_files(source: Source, scan_node: Any, filters: Any) -> list[File]:
+    spark, focus = source.spark, source.focus
     relation = scan_node.relation()
     fields = [(f.name(), f.dataType(), type_of(f)) for f in relation.partitionSchema().fields()]
     folders, files = relation.location().listFiles(filters, scan_node.dataFilters()), []
     if focus is None:
         in_focus = elements(folders)
     else:  # a folder's values take several round trips to the JVM; its printed files take none
-        printed = [_PATH.findall(text) for text in _printed(folders)]
-        places = [i for i, uris in enumerate(printed) if not uris or not focus.isdisjoint(uris)]
+        listed = [_PATH.findall(text) for text in printed(spark, folders)]
+        places = [i for i, uris in enumerate(listed) if not uris or not focus.isdisjoint(uris)]
         in_focus = [folders.apply(place) for place in places]
     for folder in in_focus:
         row = folder.values()
@@ -176,17 +177,15 @@ def _planned_files(scan_node: Any, filters: Any, focus: frozenset[str] | None) -
             name: internal_values([row.get(i, java_type)], kind)[0]
             for i, (name, java_type, kind) in enumerate(fields)
         }
-        files += _from_statuses(folder.files(), constants)
+        files += _from_statuses(spark, folder.files(), constants)
     return files
 
 
-def _printed(sequence: Any) -> list[str]:
-    return list(sequence.mkString("\0").split("\0")) if sequence.size() else []
-
-
-def _from_statuses(statuses: Any, constants: dict[str, pa.Scalar]) -> list[File]:
-    """Parse Hadoop's file statuses as printed, which takes one trip to the JVM for a folder."""
-    found = [_STATUS.search(line) for line in statuses.mkString("\0").split("\0")]
+def _from_statuses(
+    spark: SparkSession, statuses: Any, constants: dict[str, pa.Scalar]
+) -> list[File]:
+    """Parse Hadoop's file statuses as printed, which spares trips to the JVM for each."""
+    found = [_STATUS.search(line) for line in printed(spark, statuses)]
     if all(found):
         return [File(m[1], int(m[2]), int(m[3]), constants) for m in found if m]
     return [  # a file system that wraps another prints blanks

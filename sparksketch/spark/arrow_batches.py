@@ -55,8 +55,9 @@ def reduce_in_batches(
         if isinstance(kind, T.StructType | T.ArrayType | T.MapType):
             return reduce_partitions(frame, work, combine)
         if isinstance(kind, T.StringType | T.BinaryType):
-            stand_in = f"CAST(space({LONGEST + 1}) AS {kind.simpleString()})"
-            columns.append(f"IF(octet_length({name}) > {LONGEST}, {stand_in}, {name}) AS {name}")
+            stand_in = f"binary(space({LONGEST + 1}))"  # Spark converts bytes faster than strings
+            is_long = f"octet_length({name}) > {LONGEST}"
+            columns.append(f"IF({is_long}, {stand_in}, binary({name})) AS {name}")
             width += LONGEST
         else:
             columns.append(name)
@@ -65,5 +66,6 @@ def reduce_in_batches(
     large = tuned(frame, {_ROWS_KEY: rows, _BYTES_KEY: 2**31 - 1}, unless=_USES_ARROW)
     if large is frame:
         return reduce_partitions(frame, work, combine)
-    checked = partial(on_short_values, LONGEST, work)
+    strings = [field.name for field in frame.schema if isinstance(field.dataType, T.StringType)]
+    checked = partial(on_short_values, LONGEST, strings, work)
     return reduce_partitions(large.selectExpr(*columns), checked, combine)

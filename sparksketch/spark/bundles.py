@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -19,13 +20,20 @@ from sparksketch.spark.shipping import BUNDLE_BYTES, PROBLEM, bundled, raise_pro
 from sparksketch.spark.tasks import BatchWork, map_batches
 
 
+class Counted(NamedTuple):
+    """A result, and its number of rows."""
+
+    frame: DataFrame
+    rows: int
+
+
 def materialize_in_bundles(
     spark: SparkSession,
     inputs: DataFrame,
     work: BatchWork,
     schema: pa.Schema,
-    finish: Callable[[DataFrame], DataFrame],
-) -> DataFrame:
+    finish: Callable[[DataFrame], DataFrame] = lambda rows: rows,
+) -> Counted:
     """Run the work on each partition now, and keep its rows as `materialize` would.
 
     Args:
@@ -40,10 +48,11 @@ def materialize_in_bundles(
         inputs, partial(bundled, work, schema), pa.schema([*lists, (BUNDLE_BYTES, pa.int64())])
     )
     cached = in_session(spark, cache_on_executors(bundles, repeatable=True))
-    ((size, problem),) = cached.selectExpr(f"sum({BUNDLE_BYTES})", f"min({PROBLEM})").collect()
+    facts = f"sum({BUNDLE_BYTES})", f"sum(size({schema.names[0]}))", f"min({PROBLEM})"
+    ((size, count, problem),) = cached.selectExpr(*facts).collect()
     raise_problem(problem)
     rows = raising_problems(cached).selectExpr(f"inline(arrays_zip({', '.join(schema.names)}))")
     result = finish(rows)
     if result is not rows:
         result.agg(*map(F.count, result.columns)).collect()
-    return placed(result, size or 0, repeatable=True)
+    return Counted(placed(result, size or 0, repeatable=True), count or 0)

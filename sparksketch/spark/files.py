@@ -16,7 +16,7 @@ from pyspark.sql.types import StructType
 
 from sparksketch.naming import listed
 from sparksketch.spark.errors import SPARK_ERRORS, has_class, raise_if_cancelled
-from sparksketch.spark.jvm import elements, file_relation, jvm_class, tuned_session
+from sparksketch.spark.jvm import elements, file_relation, jvm_class, printed, tuned_session
 from sparksketch.spark.session import is_classic, runs_locally
 from sparksketch.storage.locations import LOCAL, split_uri
 from sparksketch.storage.schemes import storage_for
@@ -172,9 +172,8 @@ def _uris_in(spark: SparkSession, array: Any) -> list[str]:
 
 
 def _escaped(spark: SparkSession, array: Any) -> list[str]:
-    """Read a Java array of escaped URIs in one round trip: none of them holds a space."""
-    uris = jvm_class(spark, "scala.Predef").genericWrapArray(array)
-    return [uri for uri in uris.mkString(" ").split(" ") if uri]
+    """Read a Java array of escaped URIs."""
+    return printed(spark, jvm_class(spark, "scala.Predef").genericWrapArray(array))
 
 
 def contents(spark: SparkSession, folder: str) -> list[str]:

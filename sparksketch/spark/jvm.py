@@ -10,11 +10,32 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparksketch.spark.session import has_session_tags, is_classic
 
+_FEW_ITEMS, _MOST_PIECES = 16, 200
+_PIECE = 2500  # characters, of up to 3 bytes each
+
 
 def elements(sequence: Any) -> list[Any]:
     """Return the items of a Scala collection as a Python list."""
     iterator = sequence.iterator()
     return [iterator.next() for _ in range(sequence.size())]
+
+
+def printed(spark: SparkSession, sequence: Any) -> list[str]:
+    """Return the text of each item of a Scala collection, in a few trips to the JVM.
+
+    The JVM sends an answer of over 8 KB in two parts, and TCP then waits 40 ms between them. So
+    text of middling length is fetched in pieces.
+    """
+    size = sequence.size()
+    if size < _FEW_ITEMS:
+        return list(sequence.mkString("\0").split("\0")) if size else []
+    text = jvm_class(spark, "java.lang.StringBuilder")()
+    sequence.addString(jvm_class(spark, "scala.collection.mutable.StringBuilder")(text), "\0")
+    length = text.length()
+    can_be_cut = length < _MOST_PIECES * _PIECE and text.codePointCount(0, length) == length
+    step = _PIECE if can_be_cut else length
+    pieces = [text.substring(at, min(at + step, length)) for at in range(0, length, step)]
+    return "".join(pieces).split("\0")
 
 
 def file_relation(spark: SparkSession, leaf: Any) -> Any:
@@ -42,6 +63,17 @@ def in_session(spark: SparkSession, frame: DataFrame) -> DataFrame:
     if frame.sparkSession is spark:
         return frame
     return frame_of(spark, frame._jdf.queryExecution().analyzed())
+
+
+def known_partitions(frame: DataFrame) -> int | None:
+    """Return a frame's number of partitions, or None if Spark would run a job to find that."""
+    if not is_classic(frame.sparkSession):
+        return None
+    query = frame._jdf.queryExecution()
+    steps = query.executedPlan().toString()
+    if re.search("Adaptive|Exchange|[sS]ubquery|Limit|TakeOrdered|InMemoryTable", steps):
+        return None
+    return int(query.toRdd().getNumPartitions())
 
 
 def tuned_session(spark: SparkSession, settings: Mapping[str, int]) -> SparkSession:

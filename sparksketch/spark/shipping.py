@@ -187,14 +187,24 @@ def combined_batches(
 
 
 def on_short_values(
-    longest: int, work: Callable[[Iterable[pa.RecordBatch]], Any], batches: Iterable[pa.RecordBatch]
+    longest: int,
+    strings: list[str],
+    work: Callable[[Iterable[pa.RecordBatch]], Any],
+    batches: Iterable[pa.RecordBatch],
 ) -> Any:
-    """Do the work, but raise Unscannable at a string or binary of more bytes than `longest`."""
+    """Do the work, with the named binary columns as strings.
+
+    Raise Unscannable at a value of more bytes than `longest`.
+    """
 
     def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-        for column in batch.columns:
+        columns = columns_of(batch)
+        for name, column in columns.items():
             if is_text(column.type) and np.diff(binary_view(column)[0]).max(initial=0) > longest:
                 raise Unscannable("a value is too long for batches of this many rows")
-        return batch
+            if name in strings:
+                is_wide = column.type == pa.large_binary()
+                columns[name] = column.view(pa.large_string() if is_wide else pa.string())
+        return pa.record_batch(list(columns.values()), list(columns))
 
     return work(map(checked, batches))

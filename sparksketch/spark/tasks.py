@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparksketch.spark import shipping
+from sparksketch.spark.jvm import known_partitions
 from sparksketch.spark.session import is_classic, with_session_tags
 from sparksketch.spark.shipping import PROBLEM, Columns, Outcome, ship
 from sparksketch.spark.types import spark_type
@@ -42,9 +43,16 @@ def map_tasks(
     schema: pa.Schema,
 ) -> DataFrame:
     """Run the work on each task, in its own partition. The result has `schema`, then PROBLEM."""
+    return map_batches(*numbered(spark, tasks, work), schema)
+
+
+def numbered(
+    spark: SparkSession, tasks: Sequence[Task], work: Callable[[Task], Iterable[Columns]]
+) -> tuple[DataFrame, BatchWork]:
+    """Return a frame with each task's number in its own partition, and the work for its batches."""
     pickled = [pickle.dumps(task) for task in tasks]  # a worker unpickles only its own
     numbers = spark.range(len(tasks), numPartitions=len(tasks))
-    return map_batches(numbers, partial(shipping.on_numbered_tasks, work, pickled), schema)
+    return numbers, partial(shipping.on_numbered_tasks, work, pickled)
 
 
 def reduce_tasks(
@@ -67,12 +75,13 @@ def reduce_partitions(
     frame: DataFrame,
     work: Callable[[Batches], R],
     combine: Callable[[R, R], R],
-    partitions: float = float("inf"),
+    partitions: float | None = None,
 ) -> R | None:
     """Run the work on each partition's Arrow batches, and combine the results in any order.
 
-    If the number of `partitions` is given, and small, their results go straight to the driver.
+    If the number of `partitions` is known, and small, their results go straight to the driver.
     """
+    partitions = partitions or known_partitions(frame) or float("inf")
     frame = map_batches(frame, partial(shipping.pickled_outcome, work), shipping.PICKLED)
     if is_classic(frame.sparkSession) and partitions > _FAN_IN:
         with with_session_tags(frame.sparkSession):

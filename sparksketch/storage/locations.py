@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -50,6 +51,13 @@ def full_uri(uri: str) -> str:
     """Spell a local path or URI as `file:///…`, and leave any other URI as it is."""
     root, path = split_uri(uri)
     return LOCAL + path if root == LOCAL else uri
+
+
+def depth_in_table(uri: str, paths: Iterable[str]) -> int:
+    """Count the parts of a file's path below the folder with these paths and any partitions."""
+    file = f"/{split_uri(uri).path}"
+    top = posixpath.commonpath([posixpath.dirname(file), *(f"/{split_uri(p).path}" for p in paths)])
+    return len(posixpath.relpath(file, re.sub("(/[^/]*=[^/]*)+$", "", top) or "/").split("/"))
 
 
 def real_paths(paths: Iterable[str]) -> Iterator[str]:

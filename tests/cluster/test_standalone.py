@@ -62,7 +62,16 @@ def test_an_executor_that_lacks_a_dependency_says_which(submit, make_python, cod
 def test_code_and_dependencies_by_archives(submit, make_python, data, tmp_path):
     with tarfile.open(tmp_path / "deps.tar", "w") as archive:
         archive.add(ROOT / "sparksketch", "sparksketch")
-        for name in ("numpy", "pyarrow", "pandas", "numba", "llvmlite", "mmh3", "python-dateutil"):
+        for name in (
+            "numpy",
+            "pyarrow",
+            "pandas",
+            "numba",
+            "llvmlite",
+            "mmh3",
+            "zlib-ng",
+            "python-dateutil",
+        ):
             for file in distribution(name).files:
                 if ".." not in file.parts and file.locate().exists():
                     archive.add(file.locate(), str(file))

@@ -74,6 +74,7 @@ COLUMNS = {name: (kind, list(values)) for name, (kind, values) in COLUMNS.items(
 # Those that have kernels, and that never fail.
 LOGIC = [
     *("b AND n > 0", "NOT b OR d <=> f", "isnan(f)", "s IS NULL", "c IN ('de', NULL)", "d >= f"),
+    *("d > 0", "d <= 0", "f < 7", "7 <= d", "d = 0", "d < double('NaN')", "double('NaN') <= d"),
     *("IF(b, s, c)", "CASE WHEN n > 1 THEN 'x' WHEN b THEN NULL WHEN d < 1 THEN 'x' ELSE '' END"),
     *("CASE WHEN b THEN d WHEN n <= 0 THEN 1 END", "IF(c = 'de', a, NULL)", "IF(b, 1.5, m)"),
     *("coalesce(c, s, 'none')", "nvl(d, f)", "nullif(c, '')", "nullif(d, 0)", "coalesce(t, z)"),
@@ -131,6 +132,8 @@ TEXT = [
     *(
         "s LIKE 'a%'",
         "s LIKE '%e'",
+        "concat(s, '0123456789abcdef', s) LIKE 'a0123456789abcdefa%'",
+        "concat(s, '0123456789abcdef', s) LIKE '%0123456789abcdefa'",
         "s LIKE '% %'",
         "s LIKE 'a%o'",
         "s LIKE '_'",

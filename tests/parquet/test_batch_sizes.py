@@ -20,6 +20,10 @@ SHORT = pa.array(np.arange(100_000)).cast(pa.string())
 DELTA = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
 CASES = {
     "a large dictionary": (LONG, {}),
+    "short entries and nulls before long ones": (
+        pa.concat_arrays([pa.array(["a", None] * 3000), LONG]),
+        {"data_page_size": 200, "write_batch_size": 500},
+    ),
     "a small dictionary": (LONG.take(np.zeros(20_000, int)), {}),
     "a dictionary that overflows": (pa.concat_arrays([LONG, SHORT]), {"compression": "zstd"}),
     "lists": (pa.ListArray.from_arrays(np.arange(0, 20_001, 4), LONG), {"compression": "lz4"}),
@@ -47,7 +51,7 @@ def test_decoded_batches_are_bounded_and_hold_every_row(tmp_path, monkeypatch, c
     file = File(f"file:{path}", facts.st_size, facts.st_mtime_ns // 10**6, {})
     systems = {"file://": pyarrow.fs.LocalFileSystem()}
     recipe = ReadSpec([Read({"v": values.type}, {"v": Field("v")})], False, True, False, systems)
-    chunks = read_chunks(recipe, [Piece(file, "", 0, file.size)])
+    chunks = read_chunks(recipe, [Piece(file, 0, 0, file.size)])
     parts = [chunk.columns["v"].take(np.arange(chunk.rows)) for chunk in chunks]
     assert pa.concat_arrays(parts).equals(values)
     assert max(part.nbytes for part in parts) < 2 * LIMIT

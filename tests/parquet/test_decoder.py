@@ -2,7 +2,6 @@
 
 import os
 import tracemalloc
-import zlib
 from collections import Counter
 from dataclasses import replace
 
@@ -13,12 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import write
 
-from sparksketch.arrow.buffers import decoded, frozen, whole
+from sparksketch.arrow.buffers import decoded, whole
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.steps import Keep
 from sparksketch.expressions.tree import Call, Field
 from sparksketch.hashing import arrays
-from sparksketch.parquet import batch_sizes, checksums, codecs, pages
+from sparksketch.parquet import batch_sizes, codecs, pages
 from sparksketch.parquet.reader import open_piece, read_chunks
 from sparksketch.parquet.scan import File, Piece, Read, ReadSpec
 
@@ -36,7 +35,7 @@ def spec_of(path, stored, steps=(), **options):
     read = Read(stored, {"v": Field("v")}, steps)
     systems = {"file://": pyarrow.fs.LocalFileSystem()}
     size = os.path.getsize(path)
-    piece = Piece(File(f"file:{path}", size, is_immutable=True), "", 0, size)
+    piece = Piece(File(f"file:{path}", size, is_immutable=True), 0, 0, size)
     return replace(ReadSpec([read], False, True, False, systems), **options), piece
 
 
@@ -158,7 +157,7 @@ def pages_read(monkeypatch):
     monkeypatch.setattr(
         pages.ColumnChunk,
         "contents",
-        lambda self, page, *more: seen.append(page) or contents(self, page, *more),
+        lambda self, some: seen.extend(some) or contents(self, some),
     )
     return seen
 
@@ -191,12 +190,14 @@ def test_codes_are_read_until_every_entry_is_seen(tmp_path, pages_read, entries,
 def test_no_more_headers_are_read_if_the_footer_rules_out_plain_pages(
     tmp_path, monkeypatch, entries
 ):
-    values = np.append(np.arange(400_000) % 3, np.arange(entries))
+    values = np.append(np.arange(3 * batch_sizes.BATCH_ROWS) % 3, np.arange(entries))
     options = {"version": "1.0", "dictionary_pagesize_limit": 1000, "data_page_size": 1000}
     path, headers = write(tmp_path / "a.parquet", options, v=values), []
-    read = pages.ColumnChunk._page_at
+    read = pages.ColumnChunk._pages_at
     monkeypatch.setattr(
-        pages.ColumnChunk, "_page_at", lambda *given: headers.append(1) or read(*given)
+        pages.ColumnChunk,
+        "_pages_at",
+        lambda *given: headers.extend(found := read(*given)) or found,
     )
     assert len(ours(path, pa.int64()).unique()) == entries
     everything = len(headers)
@@ -249,7 +250,14 @@ def test_a_dictionary_is_hashed_once_for_its_row_group(tmp_path, pages_read, mon
     assert np.array_equal(found, arrays.hash_array(values))
 
 
-def test_the_checksum_is_zlibs():
-    data = frozen(np.random.default_rng(0).integers(0, 256, 1000, np.uint8))
-    for part in (data[start:end] for start in (0, 3) for end in (*range(3, 30), 1000)):
-        assert checksums.crc32(part) == zlib.crc32(part.tobytes())
+@pytest.mark.parametrize("entries", [2, 3, 200, 5000, 70_000, 300_000])
+def test_codes_of_every_width_are_unpacked(tmp_path, entries):
+    values = pa.array(np.random.default_rng(0).permutation(600_000) % entries)
+    path = write(tmp_path / "a", {"dictionary_pagesize_limit": 1 << 23}, v=values)
+    assert ours(path, pa.int64()).equals(values)
+
+
+def test_codes_are_skipped_for_a_dictionary_that_is_larger_than_a_batch(tmp_path, pages_read):
+    path = write(tmp_path / "a", SMALL_PAGES, v=np.arange(30_000) % 3000)
+    assert len(ours(path, pa.int64(), ignores_repeats=True).unique()) == 3000
+    assert len(pages_read) == 31

@@ -29,6 +29,10 @@ def fenced_memory():
 MEMORY = [fenced_memory() for _ in range(12)]
 
 
+def ends(array):
+    return array.ctypes.data, array.ctypes.data + len(array)
+
+
 def ours(rng, pages):
     """Decode (size, elements) pairs together. Give their bytes, or None if any is refused."""
     sizes = [len(body) for _, body in pages] + [size for size, _ in pages]
@@ -39,7 +43,8 @@ def ours(rng, pages):
     inputs, outputs = places[: len(pages)], places[len(pages) :]
     for place, (_, body) in zip(inputs, pages, strict=True):
         place[:] = np.frombuffer(body, np.uint8)
-    return [out.tobytes() for out in outputs] if snappy.decompress(inputs, outputs) else None
+    jobs = [snappy.Job(*ends(page), *ends(out)) for page, out in zip(inputs, outputs, strict=True)]
+    return [out.tobytes() for out in outputs] if snappy.decompress(jobs) else None
 
 
 def theirs(pages):

@@ -140,7 +140,7 @@ def test_a_large_file_is_split_and_small_ones_are_packed():
     small = tasks([File(f"file:/{i}", 1000, 0, {}) for i in range(1000)])
     assert [len(pieces) for pieces in small] == [250] * 4
     huge = [File("file:/a", 64 * 10**9, 0, {})]
-    assert [len(tasks(huge, columns)) for columns in (1, 2, 8)] == [16, 32, 60]
+    assert [len(tasks(huge, columns)) for columns in (1, 4, 8)] == [4, 8, 16]
 
 
 @pytest.mark.parametrize(

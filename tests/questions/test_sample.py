@@ -249,3 +249,16 @@ def test_a_fraction_for_each_group(spark, events, on_route, options):
     assert dict(rows(drawn.groupBy("country").count())) == expected
     assert rows(drawn.where("country = 'fr'").select("sampling_weight").distinct()) == [(1,)]
     assert ss.sample(on_route(events), fraction={"de": 0}, by="country").count() == 0
+
+
+def test_a_seed_draws_the_same_rows_after_a_move_and_other_rows_for_other_days(tmp_path):
+    for day in ("day=1", "day=2"):
+        write(tmp_path / "a" / day / "part.parquet", id=np.arange(2000))
+    for number, day in enumerate(("monday", "tuesday")):  # of the same name and size
+        ids_of_day = np.arange(2000) + 2000 * number
+        write(tmp_path / day / "part.parquet", {"compression": "none"}, id=ids_of_day)
+    drawn = bag(ss.sample(tmp_path / "a", 400, seed=1))
+    assert bag(ss.sample((tmp_path / "a").rename(tmp_path / "moved here"), 400, seed=1)) == drawn
+    for first, second in [("moved here/day=1", "moved here/day=2"), ("monday", "tuesday")]:
+        one, other = (ids(ss.sample(tmp_path / day, 200, seed=1)) for day in (first, second))
+        assert len({n % 2000 for n in one} & {n % 2000 for n in other}) < 45

@@ -124,3 +124,21 @@ def test_the_command(spark, events, run, tmp_path):
     assert labels(spark.read.parquet(str(tmp_path / "out"))) == labels(same)
     assert run("split", events, "--share", "a=0.5,a=0.5").code == 2
     assert "add up to 1" in run("split", events, "--share", "a=0.5").err
+
+
+@pytest.mark.parametrize("pattern", ["", "/*"])
+def test_labels_stay_when_a_table_moves_and_differ_between_its_days(tmp_path, pattern):
+    def split(folder):
+        return labels(ss.split(str(folder), {"train": 0.8, "test": 0.2}, seed=1))
+
+    for day in range(2):  # files of the same name and size
+        ids = np.arange(2000) + 2000 * day
+        write(tmp_path / "a" / f"day={day}" / "part.parquet", {"compression": "none"}, id=ids)
+    found = split(f"{tmp_path}/a{pattern}")
+    (tmp_path / "deeper é").mkdir()
+    moved = (tmp_path / "a").rename(tmp_path / "deeper é" / "b 1")
+    assert split(f"{moved}{pattern}") == found
+    write(tmp_path / "c" / "part.parquet", {"compression": "none"}, id=np.arange(2000))
+    write(tmp_path / "d" / "part.parquet", {"compression": "none"}, id=np.arange(2000, 4000))
+    for days in (found, split(tmp_path / "c") | split(tmp_path / "d")):
+        assert 40 < sum(days[n] == days[n + 2000] == "test" for n in range(2000)) < 125

@@ -6,6 +6,7 @@ import pytest
 import sparksketch as ss
 from sparksketch.hashing.values import Values
 from sparksketch.sketches.hll.format import sparse_limit
+from sparksketch.sketches.protocol import Batch
 
 WIDTHS = [
     datasketches.tgt_hll_type.HLL_4,
@@ -128,3 +129,17 @@ def test_an_empty_sketch_has_no_say_in_the_precision(count, precision):
     assert full.difference(empty) == full.difference(full.empty())
     both = ss.merge(empty, full.empty()), ss.merge(full.empty(), empty)
     assert [sketch.precision for sketch in both] == [max(precision, 14)] * 2
+
+
+@pytest.mark.parametrize("precision", [5, 12])
+def test_large_and_small_groups_together_have_the_bytes_that_each_has_alone(precision):
+    """The large ones get floors, below which rows are dropped before a register is looked at."""
+    rng, states = np.random.default_rng(0), ss.HyperLogLog(precision).groups()
+    groups = np.minimum(rng.zipf(2.5, 1_500_000) - 1, 299).astype(np.int32)
+    values = pa.array(rng.integers(0, 2**40, len(groups)), mask=rng.random(len(groups)) < 0.1)
+    states.resize(300)
+    for first in range(0, len(groups), 100_000):
+        states.absorb(Batch(Values(values[first:][:100_000])), groups[first:][:100_000])
+    assert states._floors[0] > 1
+    alone = [ss.HyperLogLog(precision).update(values.filter(groups == g)) for g in range(300)]
+    assert states.partials().to_pylist() == [sketch.to_bytes() for sketch in alone]

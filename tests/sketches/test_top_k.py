@@ -8,6 +8,7 @@ import pytest
 from helpers import merged_at_random, zipf
 
 import sparksketch as ss
+from sparksketch.sketches.top_k import groups, screen
 
 
 def check_bounds(sketch, truth):
@@ -20,7 +21,8 @@ def check_bounds(sketch, truth):
         else:
             assert count <= sketch.error
     best = sketch.top()
-    rival = max((n for item, n in truth.items() if item not in {r.item for r in best}), default=0)
+    chosen = {row.item for row in best}
+    rival = max((n for item, n in truth.items() if item not in chosen), default=0)
     assert all(truth[row.item] >= rival for row in best if row.guaranteed)
 
 
@@ -108,3 +110,38 @@ def test_memory_is_bounded_when_every_key_is_unique():
     sketch = ss.TopK(10).update(np.arange(1_000_000))
     assert sketch.nbytes < 2_000_000
     assert [row.guaranteed for row in sketch.top()] == [False] * 10
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bounds_hold_behind_the_filter_of_counters(seed, monkeypatch):
+    rng, cuts = np.random.default_rng(seed), []
+
+    def watched(*arguments):
+        cuts.append(found := screen.screened(*arguments))
+        return found
+
+    monkeypatch.setattr(groups, "screened", watched)
+    capacity, truth, sketches = int(rng.choice([8, 300, 4000])), Counter(), []
+    for _ in range(2):
+        # The last part brings back items that were rare before, and were dropped there.
+        parts = [
+            zipf(seed, 70_000, 10**6),
+            rng.integers(0, 10**5, 140_000),
+            np.arange(70_000) % 977,
+        ]
+        part = np.concatenate([parts[i] for i in rng.permutation(3)])
+        weights = [None, rng.integers(0, 9, len(part)), rng.lognormal(0, 2, len(part))][seed % 3]
+        totals = np.bincount(part, weights)
+        truth.update(dict(zip(np.unique(part).tolist(), totals[np.unique(part)], strict=True)))
+        sketches.append(ss.from_bytes(ss.TopK(3, capacity).update(part, weights).to_bytes()))
+    assert any(cuts)
+    check_bounds(merged_at_random(rng, sketches), truth)
+
+
+def test_the_filter_keeps_the_common_items_counts_exact():
+    values = zipf(0, 600_000, 10**6)
+    best = ss.TopK(20).update(values).top()
+    counts = np.bincount(values)
+    assert [(row.lower, row.upper, row.guaranteed) for row in best] == [
+        (count, count, True) for count in np.sort(counts)[:-21:-1]
+    ]

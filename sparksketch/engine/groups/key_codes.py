@@ -9,8 +9,9 @@ import pyarrow as pa
 from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, fixed_view, valid_mask
+from sparksketch.arrow.indexing import look_up
 from sparksketch.hashing.arrays import dictionary_codes, identity_of
-from sparksketch.hashing.values import Values, look_up
+from sparksketch.hashing.values import Values
 
 _NUMBERS = (pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.date32())
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sparksketch.arrow.buffers import (
     Columns,
+    as_batch,
     columns_of,
     concatenated_arrays,
     fixed_view,
@@ -161,7 +162,7 @@ def concatenated(parts: list[Columns]) -> Columns:
 
 
 class Gathered(NamedTuple):
-    """Ungrouped partial results on their way up a tree, by the number of their task.
+    """Partial results or rows on their way up a tree, by the number of their task.
 
     Spark combines them in the order that tasks finish, and a top-k depends on that order. So while
     they are small they are only gathered, to be merged in task order at the end.
@@ -196,11 +197,31 @@ def combine(query: Query, first: Gathered, second: Gathered) -> Gathered:
     return Gathered({min(both.parts): both.table(query).partials(0)})
 
 
-class _TooMany(Gathered):
+class TooMany(Gathered):
     """A marker that takes the place of partial results that are too many for the driver."""
 
 
-TOO_MANY = _TooMany({})
+TOO_MANY = TooMany({})
+
+
+def gather_rows(
+    work: Callable[[Any], Iterable[Columns]], schema: pa.Schema, most_bytes: int, task: Any
+) -> Gathered:
+    """Gather the rows that the work makes of a task, or give up once they pass `most_bytes`."""
+    found = Gathered({})
+    for number, rows in enumerate(work(task)):
+        copies = {n: pa.concat_arrays([c]) for n, c in columns_of(as_batch(rows, schema)).items()}
+        found = combine_rows(most_bytes, found, Gathered({(task_number(), number): copies}))
+        if found is TOO_MANY:
+            break
+    return found
+
+
+def combine_rows(most_bytes: int, first: Gathered, second: Gathered) -> Gathered:
+    """Put two sets of gathered rows together, unless they pass `most_bytes`."""
+    both = Gathered(first.parts | second.parts)
+    is_over = isinstance(first, TooMany) or isinstance(second, TooMany) or both.nbytes > most_bytes
+    return TOO_MANY if is_over else both
 
 
 def _is_few(table: GroupTable) -> bool:
@@ -221,7 +242,7 @@ def gather_if_few(query: Query, chunks: Iterator[Chunk]) -> Gathered:
 
 def combine_if_few(query: Query, first: Gathered, second: Gathered) -> Gathered:
     """Put two sets of gathered parts together, unless they are too many for the driver."""
-    if isinstance(first, _TooMany) or isinstance(second, _TooMany):
+    if isinstance(first, TooMany) or isinstance(second, TooMany):
         return TOO_MANY
     both = combine(query, first, second)
     return both if both.nbytes <= query.memory_cap or not query.is_unbounded else TOO_MANY
@@ -229,7 +250,7 @@ def combine_if_few(query: Query, first: Gathered, second: Gathered) -> Gathered:
 
 def table_if_few(query: Query, found: Gathered | None) -> GroupTable | None:
     """Merge all the gathered parts, and add any subtotals. Return None if they are too many."""
-    if found is None or isinstance(found, _TooMany) or not _is_few(table := found.table(query)):
+    if found is None or isinstance(found, TooMany) or not _is_few(table := found.table(query)):
         return None
     if not query.subtotals:
         return table

@@ -30,13 +30,14 @@ from sparksketch.arrow.buffers import (
     frozen,
 )
 from sparksketch.arrow.compilation import kernel
+from sparksketch.arrow.indexing import look_up
 from sparksketch.engine.groups.blobs import packed, unpacked
 from sparksketch.engine.groups.merge import TOO_MANY, Gathered, coalesced, combine_if_few
 from sparksketch.engine.groups.table import GroupTable
 from sparksketch.engine.query import KEY_HASH, ORDER, Query, state_column
 from sparksketch.errors import OutOfRoom
 from sparksketch.hashing.murmur import U, mix
-from sparksketch.hashing.values import Values, look_up, positional
+from sparksketch.hashing.values import Values, positional
 from sparksketch.parquet.batch_sizes import BATCH_ROWS
 from sparksketch.parquet.reader import Chunk
 from sparksketch.sketches.protocol import task_number

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,10 @@ from sparksketch.arrow.buffers import (
     Array,
     Columns,
     concatenated_arrays,
-    decoded,
     from_numpy,
-    true_mask,
     valid_mask,
 )
+from sparksketch.arrow.indexing import add_each, look_up, true_rows
 from sparksketch.engine.groups.key_codes import KeyCodes
 from sparksketch.engine.query import KEY_HASH, ORDER, Query, state_column
 from sparksketch.errors import Unscannable
@@ -93,13 +93,11 @@ class GroupTable:
             groups = self._codes.groups(keys[0], lambda key: self.groups_of([key]))
         else:
             groups = self.groups_of(keys) if keys else None
-        inputs = _SharedInputs(chunk)
-        # Measures with no condition go first, so that the others can reuse their hashes.
-        for name, measure in sorted(self.query.measures.items(), key=_has_condition):
+        inputs = _SharedInputs(chunk, groups, self.size)
+        for name, measure in sorted(self.query.measures.items(), key=_sharing_order):
             rows = inputs.passing(measure.condition)
             if rows is None or len(rows):
-                row_groups = groups if groups is None or rows is None else groups[rows]
-                self.states[name].absorb(inputs.batch(measure), row_groups)
+                self.states[name].absorb(inputs.batch(measure), inputs.groups(measure.condition))
 
     def merge(self, partials: Mapping[str, pa.Array]) -> None:
         """Merge partial results into the states of their groups."""
@@ -147,25 +145,39 @@ class GroupTable:
             state.resize(size)
 
 
-def _has_condition(named: tuple[str, Measure]) -> bool:
-    return named[1].condition is not None
+def _sharing_order(named: tuple[str, Measure]) -> tuple[bool, bool]:
+    """Put first the measures that hash all rows in full, so that the others can reuse that."""
+    return named[1].condition is not None, named[1].ignores_repeats
 
 
 class _SharedInputs:
     """A chunk's values for each measure, with every filter applied and every hash taken once."""
 
-    def __init__(self, chunk: Chunk) -> None:
-        self.chunk = chunk
-        self._rows: dict[Input, Array] = {}
+    def __init__(self, chunk: Chunk, groups: Array | None, size: int) -> None:
+        self.chunk, self._size = chunk, size
+        self._groups: dict[Input | None, Array | None] = {None: groups}
+        self._sizes: dict[Input | None, Array] = {}
+        self._rows: dict[Input | None, Array] = {}
         self._values: dict[Any, Values] = {}
         self._weights: dict[Any, Array] = {}
 
     def passing(self, condition: Input | None) -> Array | None:
         """Return the numbers of the rows that pass, or None if there is no condition."""
         if condition is not None and condition not in self._rows:
-            flags = decoded(self.chunk.columns[condition.column].array)
-            self._rows[condition] = np.flatnonzero(true_mask(flags))
+            self._rows[condition] = true_rows(self.chunk.columns[condition.column].array)
         return self._rows[condition] if condition else None
+
+    def groups(self, condition: Input | None) -> Array | None:
+        """Return the group of each row that passes, or None if there is only one group."""
+        if (every := self._groups[None]) is not None and condition not in self._groups:
+            self._groups[condition] = look_up(every, self._rows[condition])
+        return self._groups.get(condition)
+
+    def _group_sizes(self, condition: Input | None, groups: Array) -> Array:
+        if condition not in self._sizes:
+            self._sizes[condition] = np.zeros(self._size, np.int64)
+            add_each(groups, self._sizes[condition])
+        return self._sizes[condition]
 
     def batch(self, measure: Measure) -> Batch:
         """Return the rows that pass the measure's condition, in the form that its states take."""
@@ -177,7 +189,9 @@ class _SharedInputs:
             if measure.as_rows:
                 self._values[key] = Values.of_columns(parts, [i.label for i in measure.inputs])
             else:
-                self._values[key] = Values.together(parts or [Values(pa.nulls(count))])
+                self._values[key] = Values.together(
+                    parts or [Values(pa.Array.from_buffers(pa.null(), count, [None]))]
+                )
         weighing = measure.weight, measure.condition
         if measure.weight and weighing not in self._weights:
             self._weights[weighing] = to_weights(
@@ -185,7 +199,10 @@ class _SharedInputs:
             )
         if origin and rows is not None:
             origin = origin.select(rows)
-        return Batch(self._values[key], self._weights.get(weighing), origin)
+        groups, sizes = self.groups(measure.condition), None
+        if groups is not None and 4 * self._size < len(groups):
+            sizes = partial(self._group_sizes, measure.condition, groups)
+        return Batch(self._values[key], self._weights.get(weighing), origin, sizes)
 
     def _column(self, given: Input, condition: Input | None) -> Values:
         values, rows = self.chunk.columns[given.column], self.passing(condition)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import count
 from math import ceil
@@ -29,11 +28,11 @@ from sparksketch.engine.routes.route import (
     finished_on_driver,
     with_casts,
 )
+from sparksketch.engine.routes.scan_tasks import tasks_of
 from sparksketch.engine.routes.survey import Survey, survey
 from sparksketch.errors import OutOfRoom, Unscannable, log
 from sparksketch.measures.exact import Sum
 from sparksketch.parquet.batch_sizes import BATCH_ROWS
-from sparksketch.parquet.reader import on_pieces
 from sparksketch.spark.arrow_batches import in_short_batches
 from sparksketch.spark.bundles import materialize_in_bundles
 from sparksketch.spark.results import materialize
@@ -132,9 +131,8 @@ def _labels(partitions: int) -> list[int]:
 
 
 def _shuffled(route: ScanRoute, query: Query, cut: Work, cuts: slices.Slices) -> DataFrame:
-    scan = route.scan
-    spec = replace(scan.spec, ignores_repeats=query.ignores_repeats and not query.keys)
-    blobs = map_tasks(route.spark, scan.tasks(), partial(on_pieces, cut, spec), slices.BLOBS)
+    tasks = tasks_of(route.scan, cut, ignores_repeats=query.ignores_repeats)
+    blobs = map_tasks(route.spark, *tasks, slices.BLOBS)
     return in_short_batches(blobs).repartition(len(cuts.labels), slices.LABEL)
 
 
@@ -182,7 +180,7 @@ def _by_group(route: ScanRoute, query: Query, found: Survey) -> DataFrame:
     try:
         rows = materialize_in_bundles(
             route.spark, blobs, work, finish.schema, partial(with_casts, finish)
-        )
+        ).frame
     except OutOfRoom as error:
         raise Obstacle(has_large_groups=True) from error
     if not len(large):

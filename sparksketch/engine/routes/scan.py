@@ -16,7 +16,7 @@ from sparksketch.engine.query import Finish, Query
 from sparksketch.engine.routes.exchange import answer_for_tiny_groups, exact_answer
 from sparksketch.engine.routes.few_groups import merged_on_driver
 from sparksketch.engine.routes.route import Route, Work, by_group
-from sparksketch.parquet.reader import on_pieces
+from sparksketch.engine.routes.scan_tasks import tasks_of
 from sparksketch.parquet.scan import Scan
 from sparksketch.spark.tasks import map_tasks, reduce_tasks
 
@@ -35,13 +35,11 @@ class ScanRoute(Route):
         return replace(route, scan=self.scan.select(route.terms))
 
     def map(self, work: Work, schema: pa.Schema) -> DataFrame:
-        reading = partial(on_pieces, work, self.scan.spec)
-        return map_tasks(self.spark, self.scan.tasks(), reading, schema)
+        return map_tasks(self.spark, *tasks_of(self.scan, work), schema)
 
     def totals(self, query: Query) -> GroupTable:
-        spec = replace(self.scan.spec, ignores_repeats=query.ignores_repeats)
-        work = partial(on_pieces, partial(gather, query), spec)
-        found = reduce_tasks(self.spark, self.scan.tasks(), work, partial(combine, query))
+        tasks = tasks_of(self.scan, partial(gather, query), ignores_repeats=query.ignores_repeats)
+        found = reduce_tasks(self.spark, *tasks, partial(combine, query))
         return (found or Gathered({})).table(query)
 
     def few_groups(self, query: Query) -> GroupTable | None:

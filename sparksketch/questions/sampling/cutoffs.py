@@ -32,7 +32,14 @@ from sparksketch.hashing.convert import to_python, to_weights
 from sparksketch.hashing.values import Values
 from sparksketch.measures.measure import Input, Intermediate, Output
 from sparksketch.parquet.reader import Chunk
-from sparksketch.sketches.reservoir.priorities import LowestKeys, bars_of, draw, keys_of_hashes
+from sparksketch.sketches.reservoir.priorities import (
+    LowestKeys,
+    Tokens,
+    bars_of,
+    draw,
+    groups_at,
+    keys_of_hashes,
+)
 from sparksketch.sketches.top_k.groups import MAX_CAPACITY, TopKGroups
 from sparksketch.spark.results import collect_arrow
 from sparksketch.values.index import HashIndex
@@ -114,11 +121,13 @@ class Keying:
         """The names of the columns that it reads."""
         return [given.column for given in (*self.by, self.weight, self.key, self.unit) if given]
 
-    def groups(self, chunk: Chunk, index: HashIndex | None) -> Array:
-        """Return each row's group number in the index, or zeros if there is no index."""
+    def groups(self, chunk: Chunk, index: HashIndex | None) -> Array | None:
+        """Return each row's group number in the index, or None if there is no index."""
         if index is None:
-            return np.zeros(chunk.rows, np.int32)
-        groups = index.find(Values.together([chunk.columns[g.column] for g in self.by]).hashes)
+            return None
+        keys = Values.together([chunk.columns[given.column] for given in self.by])
+        tally = keys.tally
+        groups = keys.spread(index.find(tally.entries.hashes)) if tally else index.find(keys.hashes)
         if (groups < 0).any():
             raise SketchError("the source changed while it was being sampled")
         return groups
@@ -127,17 +136,19 @@ class Keying:
         """Return each row's weight, or None if the draw has no weights."""
         return to_weights(chunk.columns[self.weight.column].array) if self.weight else None
 
-    def below(self, chunk: Chunk, groups: Array, limits: Array, bars: Array) -> tuple[Array, Array]:
+    def below(
+        self, chunk: Chunk, groups: Array | None, limits: Array, bars: Array
+    ) -> tuple[Array, Array]:
         """Return the rows whose random keys are under their groups' limits, and those keys."""
         if self.unit:
             hashes = fixed_view(decoded(chunk.columns[self.unit.column].array), np.uint64)
             return keys_of_hashes(hashes, groups, limits, bars)
         if self.key is None:
             assert chunk.origin and self.seed is not None
-            tokens = chunk.origin.tokens(chunk.rows)
+            tokens = Tokens.of(chunk.origin, chunk.rows)
             return draw(tokens, self.seed, self.weights(chunk), groups, limits, bars)
         keys = fixed_view(chunk.columns[self.key.column].array, np.float64)
-        rows = np.flatnonzero(keys < limits[groups])
+        rows = np.flatnonzero(keys < limits[0 if groups is None else groups])
         return rows, keys[rows]
 
     def narrowed(self, chunk: Chunk, rows: Array, numbers: Array) -> Chunk:
@@ -232,7 +243,7 @@ def _keyed(keying: Keying, steps: int | None, chunks: Iterator[Chunk]) -> Iterat
     """Reduce each row to its group and its random key, or with `steps`, that key's bucket."""
     limits = np.full(1, np.inf)
     for chunk in chunks:
-        rows, keys = keying.below(chunk, keying.groups(chunk, None), limits, limits)
+        rows, keys = keying.below(chunk, None, limits, limits)
         yield keying.narrowed(
             chunk, rows, np.floor(keys * steps).astype(np.int64) if steps else keys
         )
@@ -259,5 +270,5 @@ def _in_boundary(keying: Keying, edges: Cutoffs, chunks: Iterator[Chunk]) -> Ite
     for chunk in chunks:
         groups = keying.groups(chunk, edges.index)
         rows, keys = keying.below(chunk, groups, edges.first_out, bars)
-        inside = keys >= edges.last[groups[rows]]
+        inside = keys >= edges.last[groups_at(groups, rows)]
         yield keying.narrowed(chunk, rows[inside], keys[inside])

@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 
 from sparksketch.arrow.buffers import Array, Columns, decoded, from_numpy
 from sparksketch.engine.groups.merge import coalesced
+from sparksketch.engine.routes.few_groups import rows_if_few
 from sparksketch.engine.routes.route import Route
 from sparksketch.engine.routes.scan import ScanRoute
 from sparksketch.errors import SketchError
@@ -22,9 +23,12 @@ from sparksketch.parquet.scan import Piece, ReadSpec
 from sparksketch.questions.sampling.cutoffs import ONE_PASS_QUOTA, Cutoffs, Keying, find_cutoffs
 from sparksketch.questions.sampling.design import WEIGHT_COLUMN, Design
 from sparksketch.questions.sampling.units import distinct_units
-from sparksketch.sketches.reservoir.priorities import bars_of
-from sparksketch.spark.results import materialize
-from sparksketch.spark.tasks import map_tasks
+from sparksketch.sketches.reservoir.priorities import bars_of, groups_at
+from sparksketch.spark.bundles import materialize_in_bundles
+from sparksketch.spark.results import local_frame
+from sparksketch.spark.tasks import numbered
+
+_FEW_ROWS = 10_000  # up to this, tasks try to send a sample straight to the driver
 
 
 def sample_scan(design: Design, route: ScanRoute, keying: Keying, columns: list[str]) -> DataFrame:
@@ -39,8 +43,14 @@ def sample_scan(design: Design, route: ScanRoute, keying: Keying, columns: list[
     fields = [(name, route.terms[name].arrow_type) for name in columns]
     schema = pa.schema(fields + [(WEIGHT_COLUMN, pa.float64())] * design.with_weights)
     work = partial(_sampled, keying, cutoffs, route.scan.spec, columns)
-    frame = materialize(map_tasks(route.spark, route.scan.tasks(), work, schema), repeatable=True)
-    if not keying.unit and frame.count() != cutoffs.quotas.sum():
+    spark, tasks, expected = route.spark, route.scan.tasks(), cutoffs.quotas.sum()
+    is_few = expected <= _FEW_ROWS and not keying.unit
+    rows = rows_if_few(spark, tasks, work, schema) if is_few else None
+    if rows is None:
+        frame, size = materialize_in_bundles(spark, *numbered(spark, tasks, work), schema)
+    else:
+        frame, size = local_frame(spark, rows), len(rows)
+    if not keying.unit and size != expected:
         raise SketchError("the source changed while it was being sampled")
     return frame.withColumns({name: route.terms[name].restore(F.col(name)) for name in columns})
 
@@ -80,7 +90,7 @@ def _sampled(
 def _winners(keying: Keying, cutoffs: Cutoffs, bars: Array, chunk: Chunk) -> _Winners:
     groups = keying.groups(chunk, cutoffs.index)
     rows = keying.below(chunk, groups, cutoffs.limits, bars)[0]
-    groups, weights = groups[rows], keying.weights(chunk)
+    groups, weights = groups_at(groups, rows), keying.weights(chunk)
     if weights is None:
         inverse = cutoffs.counts[groups] / cutoffs.quotas[groups]
     else:  # given the other rows' keys, this one is drawn with chance 1 - exp(-weight × τ)

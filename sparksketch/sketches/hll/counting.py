@@ -13,17 +13,24 @@ from sparksketch.arrow.buffers import (
     Array,
     binary_array,
     binary_view,
-    frozen,
     offsets_of,
     valid_mask,
 )
+from sparksketch.arrow.compilation import kernel
 from sparksketch.sketches.grouped import repeated
 from sparksketch.sketches.hll.estimate import Estimates
 from sparksketch.sketches.hll.groups import HllGroups
 
-# A sparse group travels as its entries, and a dense one, or one that Spark has built, as a sketch.
-PARTIAL_TYPE = pa.struct([("sketch", pa.binary()), ("entries", pa.binary())])
-_UPPER_HALF = np.uint64(0xFFFFFFFF00000000)
+# A group travels as its entries if it is sparse, or as its registers, or as a sketch of Spark's.
+PARTIAL_TYPE = pa.struct([(name, pa.binary()) for name in ("sketch", "entries", "registers")])
+
+
+@kernel
+def _merge_rows(given: Array, rows: Array, registers: Array) -> None:
+    for i in range(len(rows)):
+        mine, theirs = registers[rows[i]], given[i]
+        for j in range(len(mine)):
+            mine[j] = mine[j] if mine[j] > theirs[j] else theirs[j]
 
 
 class CountingGroups(HllGroups):
@@ -32,21 +39,22 @@ class CountingGroups(HllGroups):
     entry_type = np.uint64
     _has_plain_coupons = False  # from Spark's sketches
 
-    def entries_of(self, hashes: Array) -> Array:
-        return hashes[:, 0] & _UPPER_HALF | super().entries_of(hashes)
-
-    def coupons_of(self, entries: Array) -> Array:
-        return entries.astype(np.uint32)
-
     def partials(self) -> pa.Array:
         self._settle()
-        sketches = self._written(np.zeros(self.size, np.int64), frozen(np.zeros(0, np.uint32)))
-        sketches = binary_array(*binary_view(sketches), self._rows[: self.size] >= 0)
+        rows = self._rows[: self.size]
+        starts = offsets_of(rows >= 0) << self.precision
+        registers = binary_array(starts, self._registers[rows[rows >= 0]].ravel(), rows >= 0)
         entries = binary_array(offsets_of(self._sparse.counts), self._sparse.sort())
-        return pa.StructArray.from_arrays([sketches, entries], ["sketch", "entries"])
+        fields = [pa.nulls(self.size, pa.binary()), entries, registers]
+        return pa.StructArray.from_arrays(fields, [field.name for field in PARTIAL_TYPE])
 
     def absorb_partials(self, partials: pa.Array, groups: Array) -> None:
-        sketches, entries = partials.flatten()
+        sketches, entries, registers = partials.flatten()
+        if registers.null_count < len(registers):
+            self._make_dense(dense := groups[valid_mask(registers)])
+            offsets, data = binary_view(registers)
+            given = data[offsets[0] : offsets[-1]].reshape(len(dense), 1 << self.precision)
+            _merge_rows(given, self._rows[dense], self._registers)
         if len(stored := sketches.drop_null()):
             self._has_plain_coupons |= bool(entries.null_count)
             self.load(stored, groups[valid_mask(sketches)])

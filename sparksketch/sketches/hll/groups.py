@@ -6,38 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, binary_array, binary_view, from_numpy, offsets_of
-from sparksketch.arrow.compilation import inlined, kernel, leading_zeros
 from sparksketch.errors import SketchError
 from sparksketch.hashing.arrays import require_countable
 from sparksketch.hashing.values import Values
 from sparksketch.sketches.hll import format
 from sparksketch.sketches.hll.estimate import Estimates, dense_estimates, sparse_estimates
 from sparksketch.sketches.hll.registers import (
-    ADDRESS_BITS,
     RegisterGroups,
     histograms,
-    raise_register,
 )
 from sparksketch.sketches.protocol import Estimate
-
-
-@inlined
-def _value(hashes: Array, i: int) -> int:
-    """Return a hash's register value, 1 to 63, from its second word. The first is the address."""
-    return leading_zeros(hashes[i, 1] | np.uint64(2)) + 1
-
-
-@kernel
-def _coupons(hashes: Array, out: Array) -> None:
-    for i in range(len(out)):
-        address = np.int64(hashes[i, 0]) & ((1 << ADDRESS_BITS) - 1)
-        out[i] = _value(hashes, i) << ADDRESS_BITS | address
-
-
-@kernel
-def _raise_in_row(hashes: Array, registers: Array, row: int) -> None:
-    for i in range(len(hashes)):
-        raise_register(registers, row, np.int64(hashes[i, 0]), _value(hashes, i))
 
 
 def survey(sketches: pa.Array) -> tuple[Array, Array]:
@@ -58,20 +36,9 @@ class HllGroups(RegisterGroups):
     def sparse_limit(self) -> int:
         return format.sparse_limit(self.precision)
 
-    def hashes_of(self, values: Values) -> Array:
-        require_countable(values.array.type)
-        return values.hashes
-
-    def entries_of(self, hashes: Array) -> Array:
-        coupons = np.empty(len(hashes), np.uint32)
-        _coupons(hashes, coupons)
-        return coupons
-
-    def _add_to_first(self, hashes: Array) -> None:
-        if (row := int(self._rows[0])) >= 0:  # the commonest work of all, so in one step
-            _raise_in_row(hashes, self._registers, row)
-        else:
-            super()._add_to_first(hashes)
+    def entries_of_rows(self, values: Values) -> Array:
+        require_countable(values.type)
+        return values.digests  # a sparse group keeps as much of each as fits its `entry_type`
 
     def absorb_partials(self, sketches: pa.Array, groups: Array) -> None:
         self.load(sketches, groups, lowering=True)
@@ -102,10 +69,7 @@ class HllGroups(RegisterGroups):
 
     def partials(self) -> pa.Array:
         self._settle()
-        return self._written(self._sparse.counts, self._sparse.sort())
-
-    def _written(self, counts: Array, coupons: Array) -> pa.Array:
-        """Return each group's bytes, given how many of these sorted coupons each one has."""
+        counts, coupons = self._sparse.counts, self._sparse.sort()
         rows, registers = self._rows[: self.size], self._registers[: self._dense]
         headers, exceptions = format.dense_headers(histograms(registers), self.precision)
         sizes = format.sparse_sizes(counts)

@@ -12,14 +12,21 @@ from typing import ClassVar
 
 import numpy as np
 
+from sparksketch.arrow.addresses import rarely
 from sparksketch.arrow.buffers import Array, frozen, grown
-from sparksketch.arrow.compilation import inlined, kernel
+from sparksketch.arrow.compilation import inlined, kernel, prefetch
+from sparksketch.arrow.indexing import look_up
+from sparksketch.hashing.murmur import RANK_BIT
 from sparksketch.hashing.values import Values
 from sparksketch.sketches.protocol import Batch, GroupStates
 from sparksketch.sketches.sets import GroupedSets
 
-ADDRESS_BITS = 26
+ADDRESS_BITS = RANK_BIT
 MAX_VALUE = 63
+_CACHED_BYTES = 1 << 20  # more registers than this are fetched ahead of their use
+_LEAST_ROWS = 1 << 16  # between two looks for the floors
+_AHEAD = 64  # rows
+_SAMPLED = 64  # rows, to tell whether most have a floor
 
 
 @inlined
@@ -31,18 +38,47 @@ def raise_register(registers: Array, row: int, address: int, value: int) -> None
 
 
 @kernel
-def _raise_in_groups(
-    coupons: Array, groups: Array, rows: Array, registers: Array, sparse: Array
-) -> int:
-    """Apply dense groups' coupons. List the others' places in `sparse`, and return how many."""
+def _raise_in_row(coupons: Array, registers: Array) -> None:
+    """Apply coupons to one row of registers. They seldom rise, so a branch beats a maximum."""
+    mask = np.uint64(len(registers) - 1)
+    for coupon in coupons:
+        value, address = np.uint32(coupon) >> ADDRESS_BITS, np.uint64(coupon) & mask
+        if rarely(value > registers[address]):
+            registers[address] = value
+
+
+@kernel
+def _above_floors(coupons: Array, groups: Array, floors: Array, places: Array) -> int:
     found = 0
     for i in range(len(coupons)):
+        places[np.uint64(found)] = i
+        found += np.int8(np.uint32(coupons[i]) >> ADDRESS_BITS) > floors[np.uint64(groups[i])]
+    return found
+
+
+@kernel
+def _raise_in_groups(
+    coupons: Array, groups: Array, rows: Array, registers: Array, width: int, sparse: Array
+) -> int:
+    """Apply dense groups' coupons. List the others' places in `sparse`, and return how many.
+
+    `registers` has the rows end to end, each of this `width`.
+    """
+    found, mask = 0, width - 1
+    last_to_fetch = len(coupons) - _AHEAD if len(registers) > _CACHED_BYTES else 0
+    for i in range(len(coupons)):
+        if i < last_to_fetch:
+            later = np.uint64(i + _AHEAD)
+            start = rows[np.uint64(groups[later])] * width
+            prefetch(registers, start + (np.int64(coupons[later]) & mask))
         row = rows[np.uint64(groups[i])]
-        if row >= 0:
-            raise_register(registers, row, coupons[i], np.int64(coupons[i]) >> ADDRESS_BITS)
-        else:
+        if row < 0:
             sparse[np.uint64(found)] = i
             found += 1
+        else:
+            place = np.uint64(row * width + (np.int64(coupons[i]) & mask))
+            value, held = np.uint8(np.uint32(coupons[i]) >> ADDRESS_BITS), registers[place]
+            registers[place] = held if held > value else value
     return found
 
 
@@ -71,6 +107,9 @@ class RegisterGroups(GroupStates):
         self._rows = np.zeros(0, np.int32)  # each group's row of registers, or -1
         self._registers = np.zeros((0, 1 << precision), np.uint8)
         self._dense = 0
+        # No register of a group is below its floor, so most rows of a large one need not look.
+        self._floors = np.zeros(0, np.int8)  # or -1, for a sparse one
+        self._rows_since_floors = 0
 
     @property
     @abstractmethod
@@ -78,19 +117,16 @@ class RegisterGroups(GroupStates):
         """The most entries that a sparse group has."""
 
     @abstractmethod
-    def hashes_of(self, values: Values) -> Array:
-        """Hash each value. The hash of a null may be anything."""
-
-    @abstractmethod
-    def entries_of(self, hashes: Array) -> Array:
-        """Convert each hash to the entry that a sparse group stores for it."""
+    def entries_of_rows(self, values: Values) -> Array:
+        """Return each row's entry. That of a row with a null may be anything."""
 
     def coupons_of(self, entries: Array) -> Array:
-        """Convert each entry of a sparse group to its coupon."""
+        """Convert entries to numbers whose low 32 bits are their coupons."""
         return entries
 
     def resize(self, size: int) -> None:
         self._rows = grown(self._rows, size, -1)
+        self._floors = grown(self._floors, size, -1)
         self._sparse.resize(size)
         self.size = size
 
@@ -105,23 +141,43 @@ class RegisterGroups(GroupStates):
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         values = (batch.condensed() if groups is None else batch).values
-        hashes = self.hashes_of(values)
-        if values.complete is not None:
-            hashes = hashes.compress(values.complete, axis=0)
-            groups = None if groups is None else groups[values.complete]
-        if groups is None:
-            self._add_to_first(hashes)
-        else:
-            self._add(self.entries_of(hashes), groups)
+        self._add(self.entries_of_rows(values), groups, counted=values.complete)
 
-    def _add_to_first(self, hashes: Array) -> None:
-        self._add(self.entries_of(hashes), np.zeros(len(hashes), np.int32))
-
-    def _add(self, entries: Array, groups: Array) -> None:
-        if self._dense and len(entries):
-            sparse = self._raise(self.coupons_of(entries), groups)
-            entries, groups = entries.take(sparse), groups.take(sparse)
+    def _add(self, entries: Array, groups: Array | None, counted: Array | None = None) -> None:
+        """Add entries to their groups: all of them, or those that a mask says are counted."""
+        if self._dense:
+            coupons = self.coupons_of(entries)
+            coupons = frozen(coupons if counted is None else coupons * counted)
+            if groups is None and self._rows[0] >= 0:
+                _raise_in_row(coupons, self._registers[self._rows[0]])
+                return
+        groups = np.zeros(len(entries), np.int32) if groups is None else groups
+        places = self._raise_above_floors(coupons, groups) if self._dense else None
+        if counted is not None:
+            places = np.flatnonzero(counted) if places is None else places.compress(counted[places])
+        if places is not None:
+            entries, groups = entries.take(places), groups.take(places)
         self._add_sparse(entries, groups)
+
+    def _update_floors(self, rows: int) -> None:
+        self._rows_since_floors += rows
+        if self._rows_since_floors > max(self._dense << self.precision, _LEAST_ROWS):
+            dense = np.flatnonzero(self._rows[: self.size] >= 0)
+            floors = self._registers[: self._dense].min(axis=1)[self._rows[dense]]
+            self._floors[dense], self._rows_since_floors = floors, 0
+
+    def _raise_above_floors(self, coupons: Array, groups: Array) -> Array:
+        """Do as `_raise` does, but first drop large groups' coupons that can raise nothing."""
+        self._update_floors(len(coupons))
+        if np.count_nonzero(self._floors[groups[:_SAMPLED]] > 1) < _SAMPLED // 2:
+            return self._raise(coupons, groups)
+        places, groups = (
+            np.empty(len(coupons), np.int32),
+            frozen(groups.astype(np.int32, copy=False)),
+        )
+        places = places[: _above_floors(coupons, groups, self._floors, places)]
+        sparse = self._raise(look_up(coupons, places), look_up(groups, places))
+        return places[sparse]
 
     def _add_sparse(self, entries: Array, groups: Array) -> None:
         self._sparse.add(groups, entries)
@@ -131,8 +187,8 @@ class RegisterGroups(GroupStates):
 
     def _raise(self, coupons: Array, groups: Array) -> Array:
         """Take in the coupons of dense groups, and give the places of the others."""
-        sparse, groups = np.empty(len(coupons), np.int64), groups.astype(np.int32, copy=False)
-        state = self._rows, self._registers
+        sparse, groups = np.empty(len(coupons), np.int32), groups.astype(np.int32, copy=False)
+        state = self._rows, self._registers[: self._dense].reshape(-1), 1 << self.precision
         return sparse[: _raise_in_groups(frozen(coupons), frozen(groups), *state, sparse)]
 
     def _settle(self) -> None:

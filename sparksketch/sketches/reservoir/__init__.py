@@ -20,7 +20,7 @@ from sparksketch.hashing.murmur import GOLDEN
 from sparksketch.hashing.objects import Purpose
 from sparksketch.sketches.grouped import new_totals, repeated
 from sparksketch.sketches.protocol import Batch, SingleGroup, one_blob
-from sparksketch.sketches.reservoir.priorities import LowestKeys, seed_word
+from sparksketch.sketches.reservoir.priorities import LowestKeys, Tokens, seed_word
 from sparksketch.sketches.reservoir.rows import read_rows, write_rows
 from sparksketch.sketches.reservoir.streams import first_stream, own_stream
 from sparksketch.values import items, records
@@ -76,7 +76,9 @@ class ReservoirGroups(LowestKeys):
             stream = int(tokens[-1]) if len(tokens) else self.stream
         self._widen(kind)
         self.stream = stream
-        rows, owners, keys = self._draw(batch, groups, tokens, seed_word(self.seed or 0))
+        rows, owners, keys = self._draw(
+            batch, groups, Tokens(len(batch), listed=tokens), seed_word(self.seed or 0)
+        )
         if len(rows):
             self._hold(items.as_type(batch.values.take(rows), kind))
             self._offer(owners, keys)

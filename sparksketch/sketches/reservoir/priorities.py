@@ -9,19 +9,21 @@ hash of the seed and of a token that is particular to the row.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, binary_array, fixed_view, grown
-from sparksketch.arrow.compilation import kernel
-from sparksketch.hashing.murmur import U, hash_bytes, mix
+from sparksketch.arrow.compilation import inlined, kernel
+from sparksketch.arrow.indexing import add_each
+from sparksketch.hashing.murmur import GOLDEN, U, hash_bytes, mix
 from sparksketch.sketches.grouped import add_at, by_group, repeated, smallest
-from sparksketch.sketches.protocol import Batch, GroupStates
+from sparksketch.sketches.protocol import Batch, GroupStates, Origin
 from sparksketch.values import records
 
 _FORMAT = records.Format("LowestKeys", number=255, version=1)  # between tasks only, never stored
+_RUN = 256  # rows
 
 
 def seed_word(*parts: int) -> int:
@@ -29,28 +31,56 @@ def seed_word(*parts: int) -> int:
     return int(hash_bytes(b"".join(part.to_bytes(16, "little", signed=True) for part in parts))[0])
 
 
+class Tokens(NamedTuple):
+    """A word for each of some rows: those `listed`, or else from `first` on in steps of GOLDEN."""
+
+    size: int
+    first: Any = U(0)
+    listed: Array | None = None
+
+    @classmethod
+    def of(cls, origin: Origin, size: int) -> Tokens:
+        """Return the tokens of rows from a file, without listing those of consecutive rows."""
+        if origin.rows is None and origin.copies is None:
+            return cls(size, first=origin.first_token)
+        return cls(size, listed=origin.tokens(size))
+
+
+@inlined
+def _random_bits(listed: Array | None, first: Any, seed: Any, row: int) -> Any:
+    token = first + U(row) * GOLDEN if listed is None else listed[U(row)]
+    return np.int64(mix(mix(token) + seed) >> U(12))
+
+
 @kernel
 def _draw(
-    tokens: Array,
+    size: int,
+    listed: Array | None,
+    first: Any,
     seed: Any,
     weights: Array | None,
-    groups: Array,
+    groups: Array | None,
     limits: Array,
     bars: Array,
+    most_bits: int,
     rows: Array,
     keys: Array,
 ) -> int:
     found = 0
-    for i in range(len(tokens)):
-        chance = (np.int64(mix(mix(tokens[i]) + seed) >> U(12)) + 0.5) * 2.0**-52
-        weight = 1.0 if weights is None else weights[i]
-        group = U(groups[i])
-        # Exp(1) is at least its uniform draw, so most rows fail here, before any logarithm.
-        if weight > 0 and chance <= weight * bars[group]:
-            key = math.log(-math.log1p(-chance)) - math.log(weight)
-            if key < limits[group]:
-                rows[found], keys[found] = i, key
-                found += 1
+    for start in range(0, size, _RUN):
+        end, hopeful = start + _RUN if start + _RUN < size else size, 0
+        for i in range(start, end):  # on vectors, since most runs have no row that could pass
+            hopeful += _random_bits(listed, first, seed, i) <= most_bits
+        for i in range(start, end if hopeful else start):
+            chance = (_random_bits(listed, first, seed, i) + 0.5) * 2.0**-52
+            weight = 1.0 if weights is None else weights[i]
+            group = U(0) if groups is None else U(groups[i])
+            # Exp(1) is at least its uniform draw, so most rows fail here, before any logarithm.
+            if weight > 0 and chance <= weight * bars[group]:
+                key = math.log(-math.log1p(-chance)) - math.log(weight)
+                if key < limits[group]:
+                    rows[found], keys[found] = i, key
+                    found += 1
     return found
 
 
@@ -61,21 +91,38 @@ def bars_of(limits: Array) -> Array:
 
 
 def draw(
-    tokens: Array, seed: int, weights: Array | None, groups: Array, limits: Array, bars: Array
+    tokens: Tokens,
+    seed: int,
+    weights: Array | None,
+    groups: Array | None,
+    limits: Array,
+    bars: Array,
 ) -> tuple[Array, Array]:
     """Draw keys; return the rows below their groups' limits, and their keys. Weight 0 has none."""
-    rows, keys = np.empty(len(tokens), np.int64), np.empty(len(tokens))
+    rows, keys = np.empty(tokens.size, np.int64), np.empty(tokens.size)
     weights = None if weights is None else weights.astype(np.float64, copy=False)
-    found = _draw(tokens, U(seed), weights, groups, limits, bars, rows, keys)
+    best_chance = float(bars[0] if groups is None else bars.max(initial=0))
+    if weights is not None:
+        best_chance *= float(weights.max(initial=1e-300))
+    most_bits = int(min(best_chance, 1) * 2**52) + 1
+    sources = tokens.size, tokens.listed, tokens.first, U(seed), weights, groups
+    found = _draw(*sources, limits, bars, most_bits, rows, keys)
     return rows[:found].copy(), keys[:found].copy()
 
 
-def keys_of_hashes(hashes: Array, groups: Array, limits: Array, bars: Array) -> tuple[Array, Array]:
+def groups_at(groups: Array | None, rows: Array) -> Array:
+    """Return the groups of these rows. None puts every row in group 0."""
+    return np.zeros(len(rows), np.int32) if groups is None else groups[rows]
+
+
+def keys_of_hashes(
+    hashes: Array, groups: Array | None, limits: Array, bars: Array
+) -> tuple[Array, Array]:
     """Turn 64 random bits a row into unweighted keys, and return what `draw` would."""
     chances = ((hashes >> U(12)).view(np.int64) + 0.5) * 2.0**-52
-    rows = np.flatnonzero(chances <= bars[groups])
+    rows = np.flatnonzero(chances <= bars[0 if groups is None else groups])
     keys = np.log(-np.log1p(-chances[rows]))
-    below = keys < limits[groups[rows]]
+    below = keys < limits[groups_at(groups, rows)]
     return rows[below], keys[below]
 
 
@@ -104,7 +151,9 @@ class LowestKeys(GroupStates):
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         if self.seed is not None and batch.origin:
-            self._offer(*self._draw(batch, groups, batch.origin.tokens(len(batch)), self.seed)[1:])
+            self._offer(
+                *self._draw(batch, groups, Tokens.of(batch.origin, len(batch)), self.seed)[1:]
+            )
         else:
             groups = np.zeros(len(batch), np.int32) if groups is None else groups
             add_at(self.counts, groups, None)
@@ -113,16 +162,15 @@ class LowestKeys(GroupStates):
             self._offer(groups[below], keys[below])
 
     def _draw(
-        self, batch: Batch, groups: Array | None, tokens: Array, seed: int
+        self, batch: Batch, groups: Array | None, tokens: Tokens, seed: int
     ) -> tuple[Array, Array, Array]:
         weights = batch.weights
         if groups is None:
             self.counts[0] += len(batch) if weights is None else np.count_nonzero(weights)
-            groups = np.zeros(len(batch), np.int32)
         else:
-            add_at(self.counts, groups if weights is None else groups[weights > 0], None)
+            add_each(groups if weights is None else groups[weights > 0], self.counts)
         rows, keys = draw(tokens, seed, weights, groups, self.limits, self._bars)
-        return rows, groups[rows], keys
+        return rows, groups_at(groups, rows), keys
 
     def _offer(self, groups: Array, keys: Array) -> None:
         if len(keys):

@@ -95,10 +95,17 @@ class ServedGroups(RegisterGroups):
     def server_counts(self, histograms: Array) -> Array:
         """Compute the counts that the server would report, from histograms of the registers."""
 
-    def hashes_of(self, values: Values) -> Array:
+    @abstractmethod
+    def entries_of(self, hashes: Array) -> Array:
+        """Convert each hash to the entry that a sparse group stores for it."""
+
+    def entries_of_rows(self, values: Values) -> Array:
+        return self.entries_of(self._hashes_of(values))
+
+    def _hashes_of(self, values: Values) -> Array:
         array = (values.parts[0] if len(values.parts) == 1 else values).array
         if types.is_dictionary(array.type) and len(array.dictionary) < len(array):
-            hashes = self.hashes_of(Values(array.dictionary))
+            hashes = self._hashes_of(Values(array.dictionary))
             return np.append(hashes, np.uint64(0)).take(dictionary_codes(array))
         array = decoded(array)
         if types.is_fixed_size_binary(array.type) or str(array.type) in _VIEWS:

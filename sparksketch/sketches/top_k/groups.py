@@ -25,6 +25,7 @@ from sparksketch.errors import SketchError
 from sparksketch.hashing.values import Values
 from sparksketch.sketches.grouped import add_at, by_group, new_totals, repeated, smallest
 from sparksketch.sketches.protocol import Batch, GroupStates, Ranking, one_blob
+from sparksketch.sketches.top_k.screen import screened
 from sparksketch.values import items, records
 from sparksketch.values.index import HashIndex, within_groups
 
@@ -128,8 +129,18 @@ class TopKGroups(GroupStates):
         weights = None if batch.weights is None else batch.weights.astype(dtype, copy=False)
         totals = new_totals(self._totals.astype(dtype, copy=False), groups, weights, len(batch))
         self._admit(values, totals)
+        found = None
+        if groups is None and self.size == 1:
+            found = screened(values.hashes, weights, self._index.hashes, self.capacity)
+        if found:
+            values = values.select(found.rows)
+            weights = None if weights is None else weights[found.rows]
         entries, new = self._enter(values, groups)
         _add(entries, weights, self._counts, self._seen)
+        if found:
+            counts = self._counts[: self._index.size]
+            counts -= np.minimum(counts, found.cut)
+            self._errors[0] += found.cut
         self._keep(values, new)
 
     def absorb_partials(self, sketches: pa.Array, groups: Array) -> None:
