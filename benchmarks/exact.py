@@ -4,6 +4,7 @@ from functools import partial
 
 from cases import Suite, drain
 from measure import DUCKDB, EXACT, Case, Peer
+from speed import COPIES, repeated
 
 import sparksketch as ss
 
@@ -15,7 +16,9 @@ QUERIES = {
 }
 TINY_GROUPS = "SELECT user_id, count(DISTINCT shop) FROM t GROUP BY 1"
 # Each copy of the table gets users of its own, which makes 100 million values.
-TEN_TIMES = " UNION ALL ".join(f"SELECT user_id + {n * 10**7} AS user_id FROM t" for n in range(10))
+TEN_TIMES = " UNION ALL ".join(
+    f"SELECT user_id + {n * 10**7} AS user_id FROM parquet.`FOLDER/{n}-*`" for n in range(COPIES)
+)
 
 
 def exact_cases(spark, path):
@@ -43,5 +46,5 @@ def exact_cases(spark, path):
     yield Case("estimates in those groups", partial(ours, TINY_GROUPS, drain, exact=False), peers)
 
     once = Peer("40 million rows", partial(ours, QUERIES["exact, of a long"]))
-    text = f"SELECT count(DISTINCT user_id) FROM ({TEN_TIMES})"
+    text = f"SELECT count(DISTINCT user_id) FROM ({TEN_TIMES})".replace("FOLDER", repeated(path))
     yield Case("exact, 400 M rows and 100 M values", partial(ours, text), [once])

@@ -13,7 +13,8 @@ SLOW_SECONDS = 15  # anything slower runs once: its noise is small beside its ti
 
 
 # Each of these has a column.
-BUILT_IN, EXACT, DUCKDB, SAIL = PEERS = "Spark's sketch", "exact SQL", "DuckDB", "Sail"
+PEERS = "Spark's sketch", "exact SQL", "DuckDB", "Sail", "Comet"
+BUILT_IN, EXACT, DUCKDB, SAIL, COMET = PEERS
 
 
 class Timed(float):

@@ -14,7 +14,9 @@ import lakes
 import native
 import pipelines
 import queries
+import speed
 import table
+import wide
 from cases import Suite
 from measure import markdown, measure
 
@@ -38,10 +40,10 @@ def questions(spark, path):
     return chain(suite.distinct(), suite.frequent(), suite.samples(), suite.profile())
 
 
-def written_by_spark(spark, events):
-    copy = DATA / "events-spark"
+def written_by_spark(spark, events, codec="snappy"):
+    copy = DATA / ("events-spark" if codec == "snappy" else f"events-{codec}")
     if not (copy / "_SUCCESS").exists():
-        spark.read.parquet(events).write.parquet(str(copy), "overwrite")
+        spark.read.parquet(events).write.parquet(str(copy), "overwrite", compression=codec)
     return str(copy)
 
 
@@ -65,7 +67,12 @@ def main(only):
         "A native engine": native.distinct_cases(spark, copy),
         "First calls": native.first_calls(copy),
         "Queries": queries.sql_cases(spark, copy, DATA),
+        "400 million rows": speed.beside_comet(spark, copy, SETTINGS),
+        "400 million rows in zstd": speed.speed_cases(
+            spark, written_by_spark(spark, events, "zstd")
+        ),
         "Exact counts": exact.exact_cases(spark, copy),
+        "An awkward table": wide.wide_cases(spark, DATA),
         "Tables": lakes.table_cases(events, DATA),
         "Store": pipelines.store_cases(spark, DATA),
         "Scale": pipelines.scale_cases(DATA, events),
