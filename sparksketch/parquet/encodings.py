@@ -250,7 +250,7 @@ def _int96_micros(data: Array, out: Array) -> bool:
     in_range = True
     for i in range(1, len(out)):
         micros, day = load_word(data, 12 * i) // np.uint64(1000), read_u32(data, 12 * i + 8)
-        in_range &= (micros < np.uint64(_DAY_MICROSECONDS)) & (day < 1 << 26)
+        in_range &= (micros < np.uint64(_DAY_MICROSECONDS)) & (day > 0) & (day < 1 << 26)
         out[i] = (day - _JULIAN_1970) * _DAY_MICROSECONDS + np.int64(micros)
     return in_range
 

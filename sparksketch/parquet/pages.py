@@ -154,7 +154,9 @@ def _list_pages(data: Array, first: int, end: int, found: Array, pages: Array) -
         is_sound = (kind != _ABSENT) & (decoded >> 31 == 0) & (stored <= end - first - at)
         is_sound &= (definitions | repetitions >= 0) & (levels <= stored) & (levels <= decoded)
         if is_v2 | (kind == DATA_PAGE) | (kind == DICTIONARY_PAGE):
-            is_sound &= (values >> 31 == 0) & ((kind != DATA_PAGE) | (found[5, 4] != _ABSENT))
+            is_sound &= (values >> 31 == 0) & (
+                (kind != DATA_PAGE) | (found[5, 3] | found[5, 4] >= 0)
+            )
             is_sound &= (not is_v2) | (found[8, 2] | found[8, 3] >= 0)
         if not is_sound:
             return count if count else -1

@@ -34,7 +34,8 @@ from sparksketch.storage.locations import depth_in_table
 LABEL = "split"
 _APART_FROM_SAMPLES = 1  # mixed into the seed, so that a sample of that seed is independent
 _PATH, _SIZE, _ROW = "_metadata.file_path", "_metadata.file_size", "_metadata.row_index"
-_CHEAP_TYPES = T.NumericType, T.TimestampType, T.TimestampNTZType
+_CHEAP_TYPES = T.NumericType, T.TimestampType, T.TimestampNTZType, T.DateType
+_MIXED_COLUMNS = 8  # of those types, whose values go into a row's key
 
 
 @question()
@@ -139,10 +140,10 @@ class _Splitter:
         depth = depth_in_table(unquote(first[0]), [*source.paths, *input_files(source.whole)])
         skipped = len(first[0].rsplit("/", depth)[0].encode())
         within = F.substring(F.col(_PATH).cast("binary"), skipped + 1, 2**31 - 1)
-        # Two days' files may share a name and a size, so one value of the row is mixed in as well.
-        fields = [f for f in frame.schema if isinstance(f.dataType, (*_CHEAP_TYPES, T.StringType))]
-        fields.sort(key=lambda field: not isinstance(field.dataType, _CHEAP_TYPES))
-        return [within, F.col(_SIZE), F.col(_ROW), *(top_level(f).column for f in fields[:1])]
+        # Two days' files may share a name, and if their values are of a fixed width, a size too.
+        fields = [f for f in frame.schema if isinstance(f.dataType, _CHEAP_TYPES)][:_MIXED_COLUMNS]
+        fields = fields or [f for f in frame.schema if isinstance(f.dataType, T.StringType)][:1]
+        return [within, F.col(_SIZE), F.col(_ROW), *(top_level(field).column for field in fields)]
 
     def _numbered(self) -> DataFrame:
         """Key the rows by position, and store them, since positions depend on the partitions."""

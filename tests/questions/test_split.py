@@ -138,7 +138,10 @@ def test_labels_stay_when_a_table_moves_and_differ_between_its_days(tmp_path, pa
     (tmp_path / "deeper é").mkdir()
     moved = (tmp_path / "a").rename(tmp_path / "deeper é" / "b 1")
     assert split(f"{moved}{pattern}") == found
-    write(tmp_path / "c" / "part.parquet", {"compression": "none"}, id=np.arange(2000))
-    write(tmp_path / "d" / "part.parquet", {"compression": "none"}, id=np.arange(2000, 4000))
-    for days in (found, split(tmp_path / "c") | split(tmp_path / "d")):
+    for day in range(2):  # snapshots of the same ids
+        write(
+            tmp_path / str(day) / "a", id=np.arange(2000), x=np.random.default_rng(day).random(2000)
+        )
+    later = {n + 2000: label for n, label in split(tmp_path / "1").items()}
+    for days in (found, split(tmp_path / "0") | later):
         assert 40 < sum(days[n] == days[n + 2000] == "test" for n in range(2000)) < 125
