@@ -56,12 +56,13 @@ def speed_cases(spark, path, comet=None):
 
     for name, (text, theirs) in WORK.items():
         peers = [suite.duckdb(theirs)]
-        if comet:  # on a tenth of the rows, with Spark's approximate count where there is one
+        if comet:  # with Spark's approximate count where there is one
             in_spark = theirs if name in COUNTS else text
-            peers.append(Peer(COMET, partial(comet, path, in_spark), scale=COPIES))
+            peers.append(Peer(COMET, partial(comet, suite.path, in_spark)))
         yield Case(name, partial(ours, text), peers)
 
 
 def beside_comet(spark, path, settings):
     with comet_session(settings) as comet:
+        comet(path, "SELECT max(user_id) FROM t")  # so that it has started before ours is timed
         yield from speed_cases(spark, path, comet)

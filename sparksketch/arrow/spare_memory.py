@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from sparksketch.arrow.buffers import Array
 
 _IDLE_SECONDS = 1
-_KEPT_BYTES = 24 << 20
+_KEPT_BYTES = 62 << 20  # nearly the most that glibc allows
 _spare: dict[Hashable, Array] = {}  # a block for each purpose
 
 

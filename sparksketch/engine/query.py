@@ -68,7 +68,7 @@ class Query:
         kinds = [[given.type for given in m.inputs] for m in self.exact_counts.values()]
         # Bytes are copied more often on their way, and so are the values of several counts.
         is_lean = len(kinds) <= 1 and all(map(is_number, kinds))
-        return self.memory_cap * (7 if is_lean else 5) // 4
+        return self.memory_cap * 7 // 4 if is_lean else self.memory_cap
 
     @property
     def inputs(self) -> list[Input]:
