@@ -6,16 +6,20 @@ virtual machine. A block that nobody has asked for within a second goes back to 
 
 from __future__ import annotations
 
+import ctypes
+import platform
 import threading
 import weakref
 from collections.abc import Hashable
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from sparksketch.arrow.buffers import Array
 
 _IDLE_SECONDS = 1
+_LEAST_MAPPED = 33 << 20  # a smaller block may come from the heap, where unused room is not free
 _KEPT_BYTES = 62 << 20  # nearly the most that glibc allows
 _spare: dict[Hashable, Array] = {}  # a block for each purpose
 
@@ -24,7 +28,7 @@ def borrowed(purpose: Hashable, size: int, dtype: DTypeLike) -> Array:
     """Return `size` bytes with any contents, which are spare again once no view of them is left."""
     block = _spare.pop((purpose, size), None)
     if block is None:
-        block = np.empty(size, np.uint8)
+        block = np.empty(max(size, _LEAST_MAPPED), np.uint8)[:size]
     array = np.frombuffer(block.data, dtype)
     weakref.finalize(array, _set_aside, (purpose, size), block).atexit = False
     return array
@@ -43,3 +47,10 @@ def keep_freed_memory() -> None:
     As mallopt(3) says, glibc keeps up to twice the size of the largest block that was ever freed.
     """
     np.empty(_KEPT_BYTES // 2, np.uint8)
+
+
+def release_freed_memory() -> None:
+    """Give the system back the freed memory that Arrow and glibc have kept."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

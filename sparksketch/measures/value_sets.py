@@ -36,8 +36,8 @@ _GROUP_STEP = U(0xD1342543DE82EF95)
 _ARRAY_BYTES = 500  # that even an empty array takes
 _PADDING = 16  # bytes that a copy may write past its end
 # An array of the log grows to these sizes, in bytes. Memory that is never written costs nothing,
-# if the block is too large for the heap. In a few steps, no large array stands beside its copy.
-_SIZES = (1 << 16, 33 << 20, 160 << 20, 2**31 - 8)
+# and in a few large steps there is never a large array beside its copy.
+_SIZES = (1 << 16, 9 << 20, 160 << 20, 2**31 - 8)
 
 
 @inlined

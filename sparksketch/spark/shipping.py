@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from sparksketch.arrow.buffers import Columns as Columns
 from sparksketch.arrow.buffers import as_batch, binary_view, columns_of, from_numpy, is_text
+from sparksketch.arrow.spare_memory import release_freed_memory
 from sparksketch.errors import OutOfRoom, SketchError, Unscannable
 
 PROBLEM = "problem"  # the name of the column with a failed task's error message, or null
@@ -57,7 +58,7 @@ def _run(work: Callable[[Iterator[Any]], Iterable[Any]], inputs: Iterator[Any]) 
     yield from work(inputs)
     for _ in inputs:  # Spark discards a worker that leaves input unread; a new one costs 0.7 s
         pass
-    pa.default_memory_pool().release_unused()  # the worker lives on, between other work
+    release_freed_memory()  # the worker lives on, between other work
     # Spark collects garbage after each task, and loaded kernels make that take 40 ms.
     if len(gc.get_objects()) > _SHORT_COLLECTION:
         gc.collect()

@@ -49,6 +49,7 @@ _OTHER = "-"
 BLOBS = pa.schema([(LABEL, pa.int32()), ("measure", pa.string()), ("blob", pa.binary())])
 _BLOB_BYTES = 256 << 10  # before packing, as far as the number of slices allows
 _CUT_BYTES = 8 << 20, 24 << 20  # the least and the most that is cut into blobs at once
+_FEW_SLICES = 8
 _MOST_BYTES = 2 << 20  # of one blob
 
 
@@ -122,16 +123,18 @@ def _require_room(table: GroupTable) -> None:
 def cut_by_value(query: Query, slices: Slices, chunks: Iterator[Chunk]) -> Iterator[Columns]:
     """Aggregate a task's rows. Yield blobs of their distinct values, and of the other states."""
     table, orders = _new_table(query), count(task_number() << 32)
+    # Where there are many slices, a full table holds too few of the values to drop many repeats.
+    cap = query.slice_cap if len(slices.labels) <= _FEW_SLICES else query.memory_cap
     for chunk in query.prepared(chunks):
         table.absorb(chunk)
         if query.keys and table.nbytes - _bytes_of_sets(table) > query.memory_cap:
             yield from _all_blobs(table, slices, next(orders))
             table = _new_table(query)
-        if table.nbytes > query.slice_cap:
+        if table.nbytes > cap:
             for sets in table.value_sets.values():
                 if not sets.is_passing:
                     sets.settle()
-            if table.nbytes > 0.8 * query.slice_cap:
+            if table.nbytes > 0.8 * cap:
                 yield from _value_blobs(table, slices, table.value_sets)
         passing = [
             n for n, s in table.value_sets.items() if s.is_passing and s.nbytes > slices.cut_bytes
