@@ -86,4 +86,4 @@ bench: $(VENV)/.bench .venv-sail/.ready .venv-comet/.ready
 
 charts: $(VENV)/.bench
 	$(BIN)/python benchmarks/accuracy.py docs/images/hll-error.png
-	$(BIN)/python benchmarks/chart.py .data/results.json docs/images/speed.png
+	$(BIN)/python benchmarks/chart.py .data/results.json .data/speed.png
