@@ -69,7 +69,7 @@ class FlatColumn:
         self._ahead: deque[Page] = deque()  # listed, and not yet passed
         self._row = 0  # within the first of those
         self._page_rows = 0  # of the page that was listed last
-        # Pages that are open stand first among those, as one.
+        # The pages being decoded. In `_ahead`, one Page at the front stands for them all.
         self._open: OpenPages | None = None
 
     def available(self, most: int, most_bytes: int) -> int:
