@@ -20,6 +20,7 @@ from sparksketch.arrow.buffers import (
     valid_mask,
 )
 from sparksketch.arrow.compilation import kernel, load_word
+from sparksketch.arrow.slices import Slices
 
 # A few totals get 2 ** 3 copies, so that adding to a common one need not wait for the last time.
 _FEW_TOTALS, _COPY_BITS = 512, 3
@@ -42,8 +43,10 @@ def look_up(table: Array, places: Array) -> Array:
     return out
 
 
-def taken(array: pa.Array, rows: Array) -> pa.Array:
+def taken(array: pa.Array | Slices, rows: Array) -> pa.Array:
     """Return `array.take(rows)`."""
+    if isinstance(array, Slices):
+        return array.take(rows)
     kind = array.type
     if types.is_dictionary(kind):
         codes = taken(array.indices, rows)

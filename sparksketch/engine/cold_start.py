@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import frozen
+from sparksketch.arrow.slices import Slices
 from sparksketch.engine.scan_plan import ScanPlan
 from sparksketch.errors import SketchError
 from sparksketch.hashing.values import Values
@@ -105,8 +106,8 @@ def _trial_reads() -> Iterator[object]:
     yield (opened := OpenPages([page], contents, nullable=False))
     opened.numbers(step := opened.step(0, None), np.zeros(0, np.int64))
     yield step
-    opened.strings(step, np.zeros(2, np.int32), np.zeros(pages.SLACK, np.uint8))
-    yield step
+    yield (strings := Slices([opened.strings(step)], pa.string(), None))
+    yield strings.array
     opened.numbers(step, np.zeros(0, np.uint32), entries=1)
 
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from sparksketch.arrow.buffers import true_mask
+from sparksketch.arrow.buffers import from_numpy, true_mask
+from sparksketch.arrow.slices import Slices
 from sparksketch.expressions.record import Function, Range
 
 _NEVER = Range(False, False)  # the range of a condition that no row passes
@@ -86,6 +87,12 @@ def _ordering(catalyst: str, *, strict: bool, mirrored: bool) -> Function:
     return Function((catalyst,), kernel, _comparable, prune=prune)
 
 
+def _is_present(values: pa.Array | Slices) -> pa.Array:
+    if not isinstance(values, Slices):
+        return values.is_valid()
+    return from_numpy(np.ones(len(values), bool) if values.valid is None else values.valid)
+
+
 FUNCTIONS = {
     "and": Function(
         ("And",),
@@ -103,7 +110,7 @@ FUNCTIONS = {
     ),
     "not": Function(("Not",), pc.invert),
     "is null": Function(("IsNull",), pc.is_null),
-    "is not null": Function(("IsNotNull",), pc.is_valid),
+    "is not null": Function(("IsNotNull",), _is_present, takes_slices=True),
     "is nan": Function(("IsNaN",), lambda values: pc.is_nan(values).fill_null(False)),
     "=": Function(("EqualTo",), equal, _comparable, prune=_prune_equal),
     "<=>": Function(("EqualNullSafe",), _null_safe_equal, _comparable),

@@ -52,6 +52,7 @@ class Function:
     options: tuple[str, ...] = ()  # what the kernel needs of Catalyst: see catalyst/options.py
     children: tuple[int, ...] | None = None  # which of Catalyst's are arguments; by default, all
     can_fail: bool = False  # whether some values make the kernel raise
+    takes_slices: bool = False  # whether the kernel accepts `Slices` in place of an array of text
     prune: Callable[..., Range | None] | None = None  # as the kernel, on ranges that may be None
     # Where Spark skips an argument for some rows: maps the earlier ones to the rows that need it.
     needs_next: Callable[..., Array] | None = None

@@ -19,6 +19,7 @@ from sparksketch.arrow.buffers import (
     row_bytes,
 )
 from sparksketch.arrow.indexing import taken, true_rows
+from sparksketch.arrow.slices import as_array
 from sparksketch.expressions.nested import elements_of
 from sparksketch.expressions.tables import Table
 from sparksketch.expressions.tree import Expression, evaluate, evaluate_all, fields_of
@@ -31,7 +32,7 @@ MOST_ROWS, MOST_BYTES = 131_072, 16 << 20  # of a batch whose rows a step has mu
 class Rows(NamedTuple):
     """A batch of columns, and where its rows stand in their file."""
 
-    columns: Columns
+    columns: Columns  # plain strings may be `Slices`
     size: int
     origin: Origin
 
@@ -52,7 +53,7 @@ class Rows(NamedTuple):
 
     def repeated(self, counts: Array, wanted: Set[str], width: int) -> Iterator[Copies]:
         """Repeat row i counts[i] times, in batches with room for `width` more bytes a row."""
-        columns = {name: column for name, column in self.columns.items() if name in wanted}
+        columns = {name: as_array(c) for name, c in self.columns.items() if name in wanted}
         widths = sum(map(row_bytes, columns.values()), np.full(self.size, width))
         before = offsets_of(counts * np.maximum(widths, MOST_BYTES // MOST_ROWS))
         starts = offsets_of(counts)
@@ -190,7 +191,7 @@ class Union:
             expressions = list(outputs.values())
             own = rows._replace(origin=replace(rows.origin, mention=rows.origin.mention + number))
             for found in through(steps, expressions, [own]):
-                columns = evaluate_all(expressions, found.columns, found.size)
+                columns = evaluate_all(expressions, found.columns, found.size, keeps_slices=True)
                 yield found._replace(columns=dict(zip(outputs, columns, strict=True)))
 
 

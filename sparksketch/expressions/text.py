@@ -13,6 +13,7 @@ from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, binary_view, bitmap, from_numpy, frozen
 from sparksketch.arrow.compilation import kernel
+from sparksketch.arrow.slices import Slices, as_array
 from sparksketch.errors import Unscannable
 from sparksketch.expressions import letter_case
 from sparksketch.expressions.numbers import as_numpy
@@ -40,13 +41,15 @@ def _is_ascii(values: pa.Array) -> bool:
 
 
 @kernel
-def _have_affix(offsets: Array, data: Array, affix: Array, at_end: bool, out: Array) -> None:
+def _have_affix(
+    starts: Array, ends: Array, data: Array, affix: Array, at_end: bool, out: Array
+) -> None:
     """Compare the first 15 bytes at once, with no branch to mispredict, and then any others."""
     size = len(affix)
     head = size if size < 15 else 15
     first_word, second_word = tail_words(affix, 0, head)
     for row in range(len(out)):
-        start, end = np.int64(offsets[row]), np.int64(offsets[row + 1])
+        start, end = np.int64(starts[row]), np.int64(ends[row])
         fits = end - start >= size
         at: Any = (end - size if at_end else start) * fits
         low, high = tail_words(data, at, head if head <= len(data) else 0)
@@ -55,19 +58,21 @@ def _have_affix(offsets: Array, data: Array, affix: Array, at_end: bool, out: Ar
             out[row] = same_bytes(data, at + head, affix, head, size - head)
 
 
-def _has_affix(values: pa.Array, needle: bytes, at_end: bool) -> pa.Array:
-    out = np.empty(len(values), bool)
-    _have_affix(*binary_view(values), np.frombuffer(needle, np.uint8), at_end, out)
-    return from_numpy(out, presence(values))
+def _has_affix(values: pa.Array | Slices, needle: bytes, at_end: bool) -> pa.Array:
+    slices, affix = Slices.of(values), np.frombuffer(needle, np.uint8)
+    out = np.empty(len(slices), bool)
+    slices.fill(out, lambda run, part: _have_affix(*run, affix, at_end, part))
+    return from_numpy(out, slices.valid)
 
 
-def _contains(values: pa.Array, needle: bytes) -> pa.Array:
-    return (pc.match_substring if needle else pc.starts_with)(values.view(pa.binary()), needle)
+def _contains(values: pa.Array | Slices, needle: bytes) -> pa.Array:
+    binary = as_array(values).view(pa.binary())
+    return (pc.match_substring if needle else pc.starts_with)(binary, needle)
 
 
 def _search(catalyst: str, search: Callable[..., pa.Array]) -> Function:
     """Define a function that searches strings for a constant, byte by byte."""
-    return Function((catalyst,), search, _strings, ("needle",), children=(0,))
+    return Function((catalyst,), search, _strings, ("needle",), children=(0,), takes_slices=True)
 
 
 def like_regex(pattern: str, escape: str) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, decoded, from_numpy
+from sparksketch.arrow.slices import Slices, as_array
 from sparksketch.errors import Unscannable
 from sparksketch.expressions.functions import FUNCTIONS
 from sparksketch.expressions.record import Range, picked
@@ -124,17 +125,22 @@ def evaluate(expression: Expression, columns: Mapping[str, pa.Array], rows: int)
 
 
 def evaluate_all(
-    expressions: Iterable[Expression], columns: Mapping[str, pa.Array], rows: int
+    expressions: Iterable[Expression],
+    columns: Mapping[str, pa.Array | Slices],
+    rows: int,
+    *,
+    keeps_slices: bool = False,
 ) -> list[pa.Array]:
     """Compute several expressions for each row of a batch, sharing their common parts.
 
     It is fastest to compute every branch of a CASE for every row. If that fails, the failure may be
     in a branch that the row does not take, so each is then computed only where Spark would.
+    With `keeps_slices`, a plain column that is given as `Slices` is returned as that.
     """
     eager, found = _Evaluation(columns, rows, lazy=False), []
     for expression in expressions:
         try:
-            found.append(eager.value(expression))
+            found.append(eager.value(expression, keeps_slices))
         except Unscannable:
             found.append(_Evaluation(columns, rows, lazy=True).value(expression))
     return found
@@ -145,9 +151,10 @@ class _Evaluation:
         self.columns, self.rows, self.lazy = columns, rows, lazy
         self._known: dict[Call, pa.Array] = {}
 
-    def value(self, expression: Expression) -> pa.Array:
+    def value(self, expression: Expression, keeps_slices: bool = False) -> pa.Array:
         if isinstance(expression, Field):
-            return self.columns[expression.name]
+            column = self.columns[expression.name]
+            return column if keeps_slices else as_array(column)
         if isinstance(expression, Literal):
             return pa.repeat(expression.value, self.rows)
         if expression not in self._known:
@@ -156,11 +163,14 @@ class _Evaluation:
 
     def _arguments(self, call: Call) -> list[Any]:
         """Compute a call's arguments. Constants stay scalars, unless all are constants."""
-        needs_next = FUNCTIONS[call.name].needs_next
+        function = FUNCTIONS[call.name]
+        needs_next = function.needs_next
         if not (self.lazy and needs_next):
             varies = not all(isinstance(argument, Literal) for argument in call.arguments)
             return [
-                a.value if varies and isinstance(a, Literal) else self.value(a)
+                a.value
+                if varies and isinstance(a, Literal)
+                else self.value(a, function.takes_slices)
                 for a in call.arguments
             ]
         values = [decoded(self.value(call.arguments[0]))]
@@ -171,14 +181,16 @@ class _Evaluation:
     def _only_where(self, needed: Array, expression: Expression) -> pa.Array:
         """Compute an expression for only the needed rows, and put null in the others."""
         mask = from_numpy(needed)
-        columns = {name: self.columns[name].filter(mask) for name in fields_of(expression)}
+        columns = {
+            name: as_array(self.columns[name]).filter(mask) for name in fields_of(expression)
+        }
         some = _Evaluation(columns, int(needed.sum()), lazy=True).value(expression)
         return some.take(from_numpy(np.cumsum(needed) - 1, needed))
 
 
 def _applied(call: Call, values: list[Any]) -> pa.Array:
     kernel = FUNCTIONS[call.name].kernel
-    coded, *others = [value for value in values if isinstance(value, pa.Array)]
+    coded, *others = [value for value in values if isinstance(value, pa.Array | Slices)]
     if isinstance(coded, pa.DictionaryArray) and not others and len(coded.dictionary) < len(coded):
         entries = pa.concat_arrays([coded.dictionary, pa.nulls(1, coded.type.value_type)])
         with suppress(Unscannable):  # perhaps at an entry that no row uses

@@ -19,6 +19,7 @@ from sparksketch.arrow.buffers import (
     offsets_of,
     valid_mask,
 )
+from sparksketch.arrow.slices import Run
 from sparksketch.errors import SketchError
 from sparksketch.hashing import murmur
 
@@ -122,18 +123,18 @@ def combine(fields: Sequence[Array]) -> Array:
 def hash_lists(offsets: Array, elements: Array) -> Array:
     """Hash each list, given the hashes of its elements."""
     out = np.empty((len(offsets) - 1, 2), np.uint64)
-    murmur.hash_slices(frozen(offsets * 16), frozen(elements.reshape(-1).view(np.uint8)), out)
+    murmur.hash_slices(Run.between(offsets * 16, elements.reshape(-1).view(np.uint8)), out)
     return out
 
 
 def _hash_fixed(data: Array, width: int, out: Array) -> None:
-    murmur.hash_slices(frozen(np.arange(len(out) + 1) * width), frozen(data), out)
+    murmur.hash_slices(Run.between(np.arange(len(out) + 1) * width, data), out)
 
 
 def _hash_plain(array: pa.Array, out: Array) -> None:
     kind = array.type
     if is_text(kind):
-        murmur.hash_slices(*binary_view(array), out)
+        murmur.hash_slices(Run.between(*binary_view(array)), out)
     elif types.is_fixed_size_binary(kind):
         _hash_fixed(fixed_view(array, np.uint8), kind.byte_width, out)
     elif kind == pa.uint64():

@@ -63,7 +63,7 @@ def one_value(value: Any, purpose: Purpose) -> Values:
         values = Values(_one_atom(value))
     else:
         values, _ = next(_runs_of_one_class([value], purpose))
-    if type(value) is int and values.array.type == pa.int64():
+    if type(value) is int and values.type == pa.int64():
         values.hashes = murmur.hash_bytes(value.to_bytes(8, "little", signed=True))[None]
     elif type(value) in (str, bytes):
         values.hashes = murmur.hash_bytes(value.encode() if type(value) is str else value)[None]

@@ -14,6 +14,7 @@ import numpy as np
 
 from sparksketch.arrow.buffers import Array
 from sparksketch.arrow.compilation import inlined, kernel, leading_zeros, load_word, store_word
+from sparksketch.arrow.slices import Run
 
 SEED = 9001
 # Neither marker is valid UTF-8, so no well-formed string collides with one.
@@ -140,26 +141,26 @@ def of_slice(data: Array, at: int, length: int, seed: int) -> tuple[Any, Any]:
 
 
 @kernel
-def _hash_slices(offsets: Array, data: Array, held: Array, out: Array) -> None:
+def _hash_slices(starts: Array, ends: Array, data: Array, held: Array, out: Array) -> None:
     """Hash a run of slices in two loops. The second has no branch, and so works on vectors."""
     for first in range(0, len(out), _RUN):
         count = _RUN if first + _RUN < len(out) else len(out) - first
         for i in range(count):
-            at: Any = np.int64(offsets[U(first + i)])
-            length = offsets[U(first + i + 1)] - at
+            at: Any = np.int64(starts[U(first + i)])
+            length = ends[U(first + i)] - at
             held[U(i)], held[U(_RUN + i)] = _whole_blocks(data, at, length, SEED)
             low, high = tail_words(data, at + (length & -16), length & 15)
             held[U(2 * _RUN + i)], held[U(3 * _RUN + i)] = low, high
         for i in range(count):
-            length = np.int64(offsets[U(first + i + 1)] - offsets[U(first + i)])
+            length = np.int64(ends[U(first + i)] - starts[U(first + i)])
             low, high = held[U(2 * _RUN + i)], held[U(3 * _RUN + i)]
             h1, h2 = _finish(held[U(i)], held[U(_RUN + i)], low, high, length)
             _put(out, first + i, (h1 if length else _EMPTY_1, h2 if length else _EMPTY_2))
 
 
-def hash_slices(offsets: Array, data: Array, out: Array) -> None:
-    """Hash each slice of the data as its bytes, and an empty one as EMPTY_MARKER."""
-    _hash_slices(offsets, data, np.empty(4 * _RUN, np.uint64), out)
+def hash_slices(run: Run, out: Array) -> None:
+    """Hash each string as its bytes, and an empty one as EMPTY_MARKER."""
+    _hash_slices(*run, np.empty(4 * _RUN, np.uint64), out)
 
 
 @kernel

@@ -12,6 +12,7 @@ from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, decoded, from_numpy, valid_mask
 from sparksketch.arrow.indexing import add_each, look_up, taken
+from sparksketch.arrow.slices import Slices
 from sparksketch.hashing import murmur
 from sparksketch.hashing.arrays import (
     combine,
@@ -92,7 +93,7 @@ class Values:
     def take(self, rows: Array) -> pa.Array:
         """Return the rows at these positions as an Arrow array, with no dictionary encoding."""
         if self.parts:
-            names = [field.name for field in self.array.type]
+            names = [field.name for field in self.type]
             return pa.StructArray.from_arrays([part.take(rows) for part in self.parts], names)
         return decoded(self.array.take(from_numpy(rows)))
 
@@ -156,6 +157,8 @@ class _Selection(Values):
 
     @cached_property
     def array(self) -> pa.Array:
+        if isinstance(self._source, _Sliced):
+            return self._source.take(self._rows)
         return taken(self._source.array, self._rows)
 
     @cached_property
@@ -177,6 +180,45 @@ class _Selection(Values):
 
     def take(self, rows: Array) -> pa.Array:
         return self._source.take(self._rows[rows])
+
+
+class _Sliced(Values):
+    """Strings that are hashed where they lie, and copied only if their array is needed."""
+
+    def __init__(self, slices: Slices) -> None:
+        self._slices, self.parts, self.complete = slices, (), slices.valid
+
+    def __len__(self) -> int:
+        return len(self._slices)
+
+    @property
+    def type(self) -> pa.DataType:
+        return self._slices.type
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return self._slices.array
+
+    @cached_property
+    def hashes(self) -> Array:
+        out = self._slices.fill(np.empty((len(self), 2), np.uint64), murmur.hash_slices)
+        if self.complete is not None:
+            out[~self.complete] = murmur.NULL_HASH
+        return out
+
+    @cached_property
+    def digests(self) -> Array:
+        if "hashes" in self.__dict__:
+            return digests_of(self.hashes)
+        return self._slices.fill(np.empty(len(self), np.uint64), murmur.hash_slices)
+
+    def take(self, rows: Array) -> pa.Array:
+        return self._slices.take(rows).array
+
+
+def values_of(column: pa.Array | Slices) -> Values:
+    """Wrap a column that a scan has read."""
+    return _Sliced(column) if isinstance(column, Slices) else Values(column)
 
 
 def _gathered(hashes: Array, rows: Array) -> Array:

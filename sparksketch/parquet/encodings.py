@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparksketch.arrow.addresses import address_of, move_16, move_bytes, rarely
+from sparksketch.arrow.addresses import address_of, move_bytes
 from sparksketch.arrow.buffers import Array, frozen
 from sparksketch.arrow.compilation import inlined, kernel, load_word, read_u32, store_word
+from sparksketch.arrow.slices import Run
 from sparksketch.hashing.murmur import U
 from sparksketch.parquet.pages import DATA_PAGE, RLE, Contents, Page, require, varint
 
-_SHORT = 32  # bytes of a string that are copied whatever its length
 _JULIAN_1970, _DAY_MICROSECONDS = 2_440_588, 86_400_000_000
 # The state of a page's levels or values. The last four are for runs; _VALUE is -1 in a packed one.
 _AT, _END, _WIDTH, _LEFT, _VALUE, _BIT = range(6)
@@ -117,32 +117,55 @@ def _copy_numbers(data: Array, states: Array, bounds: Array, width: int, out: Ar
     return True
 
 
-@kernel
-def _copy_strings(
-    data: Array, states: Array, bounds: Array, wanted: Array | None, ends: Array, out: Array
-) -> bool:
-    """Add the wanted strings to `out` from ends[0] on, and their ends to `ends`.
+@inlined
+def _note_string(data: Array, at: int, last: int, starts: Array, ends: Array, number: int) -> int:
+    """Note where the string at this position lies, and return its end, or `last + 1` past it."""
+    end = at + 4 + read_u32(data, at)
+    starts[U(number)], ends[U(number)] = at + 4, end
+    return last + 1 if end > last else end
 
-    `ends` needs one spare place, and `out` needs _SHORT spare bytes.
+
+@inlined
+def _unfinished(done: Array, bounds: Array, after: Any) -> Any:
+    """Return the first later page that has strings left to find, or else the same page."""
+    for page in range(after + 1, len(done)):
+        if done[page] < bounds[page + 1]:
+            return page
+    return after
+
+
+@kernel
+def _find_strings(
+    data: Array, states: Array, bounds: Array, done: Array, starts: Array, ends: Array
+) -> bool:
+    """Find page i's next strings, numbered from done[i] up to bounds[i + 1].
+
+    Each length says where the next one is, so four pages are walked at once to hide the waits. With
+    fewer left, one is walked twice over.
     """
-    source, target, room, kept = address_of(data), address_of(out), len(out) - _SHORT, 0
-    end: Any = np.int64(ends[0])
-    for page in range(len(states)):
-        at, last = states[page, _AT], states[page, _END]
-        for number in range(bounds[page], bounds[page + 1]):
-            length, is_wanted = read_u32(data, at), 1 if wanted is None else wanted[U(number)]
-            at, copied = at + 4, length * is_wanted
-            if rarely(at + length > last) or rarely(end + copied > room):
+    while True:
+        a = _unfinished(done, bounds, np.int64(-1))
+        if a < 0:
+            return True
+        b = _unfinished(done, bounds, a)
+        c = _unfinished(done, bounds, b)
+        d = _unfinished(done, bounds, c)
+        count = bounds[a + 1] - done[a]
+        for page in (b, c, d):
+            count = (
+                bounds[page + 1] - done[page] if bounds[page + 1] - done[page] < count else count
+            )
+        at_a, at_b, at_c, at_d = states[a, _AT], states[b, _AT], states[c, _AT], states[d, _AT]
+        n_a, n_b, n_c, n_d, last = done[a], done[b], done[c], done[d], states[d, _END]
+        for i in range(count):
+            at_a = _note_string(data, at_a, last, starts, ends, n_a + i)
+            at_b = _note_string(data, at_b, last, starts, ends, n_b + i)
+            at_c = _note_string(data, at_c, last, starts, ends, n_c + i)
+            at_d = _note_string(data, at_d, last, starts, ends, n_d + i)
+        for page, at, number in ((a, at_a, n_a), (b, at_b, n_b), (c, at_c, n_c), (d, at_d, n_d)):
+            if at > states[page, _END]:
                 return False
-            move_16(target + end, source + at)
-            move_16(target + end + 16, source + at + 16)
-            if copied > _SHORT:
-                move_bytes(target + end, source + at, copied)
-            at, end = at + length, end + copied
-            ends[U(kept + 1)] = end
-            kept += is_wanted
-        states[page, _AT] = at
-    return True
+            states[page, _AT], done[page] = at, number + count
 
 
 @kernel
@@ -215,15 +238,20 @@ class OpenPages:
         if step.picks is not None and step.size:
             every.take(step.picks, out=out, mode="clip")
 
-    def strings(self, step: Step, ends: Array, out: Array) -> None:
-        """Add a step's wanted strings to `out`, from ends[0] on, and their ends to `ends`."""
-        wanted = None
-        if step.picks is not None:
-            wanted = np.zeros(step.bounds[-1], np.uint8)
-            wanted[step.picks] = 1
-        assert len(ends) > step.size + 1
-        is_sound = _copy_strings(self._data, self._values, step.bounds, wanted, ends, out)
+    def strings(self, step: Step) -> Run:
+        """Find the strings of a step's wanted rows. That of a null is empty."""
+        require(len(self._data) < 2**31, "it has more than 2 GB of text")
+        # Each comes after one zero, for `spread`.
+        places = np.empty((2, step.bounds[-1] + 1), np.int32)
+        starts, ends, done = places[0, 1:], places[1, 1:], step.bounds[:-1].copy()
+        is_sound = _find_strings(self._data, self._values, step.bounds, done, starts, ends)
         require(is_sound, "a string runs past its end")
+        if step.picks is not None:
+            places = places.take(np.append(0, step.picks + 1), axis=1)
+        starts, ends = places[:, 1:]
+        if step.valid is not None and step.size < len(step.valid):
+            starts, ends = (spread(part, step.valid) * step.valid for part in places)
+        return Run(frozen(starts), frozen(ends), self._data)
 
     @property
     def rows_left_in_page(self) -> int:
@@ -237,12 +265,18 @@ class OpenPages:
 
 
 @kernel
-def spread(values: Array, valid: Array, out: Array) -> None:
-    """Give each valid row the next of values[1:], and each other row the one before."""
+def _spread(values: Array, valid: Array, out: Array) -> None:
     taken: Any = 0
     for i in range(len(valid)):
         taken += valid[i]
         out[i] = values[U(taken)]
+
+
+def spread(values: Array, valid: Array) -> Array:
+    """Give each valid row the next of values[1:], and each other row the one before."""
+    out, bits = np.empty(len(valid), values.dtype), f"i{values.itemsize}"
+    _spread(values.view(bits), valid, out.view(bits))
+    return out
 
 
 @kernel

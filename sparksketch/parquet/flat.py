@@ -16,10 +16,11 @@ import pyarrow as pa
 from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, binary_view, bitmap
+from sparksketch.arrow.slices import Slices, as_array
 from sparksketch.hashing.arrays import keep_hashes
 from sparksketch.parquet import batch_sizes, codecs, pages, snappy
 from sparksketch.parquet.encodings import OpenPages, Step, int96_micros, spread
-from sparksketch.parquet.pages import SLACK, ColumnChunk, Page, require
+from sparksketch.parquet.pages import ColumnChunk, Page, require
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _INT96 = np.dtype("V12")
@@ -30,7 +31,6 @@ _STORED: dict[str, Any] = {
     "DOUBLE": "<f8",
     "INT96": _INT96,
 }
-_LARGEST_TEXT = 2**31 - 1 - SLACK  # offsets are 32 bits
 _ROWS_IN_EACH_PAGE = 3  # wanted on average, for the next pages to be worth decompressing early
 _FEW_BYTES = 64 << 10  # of pages, which need not be decompressed in fours
 _NO_ROWS = np.zeros(0, np.int64)
@@ -132,7 +132,7 @@ class FlatColumn:
         require(4 * page.values <= max(page.decoded, page.stored), "a dictionary is too short")
         opened = OpenPages([page], self._chunk.contents([page]), nullable=False)
         steps = [(opened, opened.step(page.values, None))]
-        entries = self._decoded(steps, page.values, [page], is_coded=False)
+        entries = as_array(self._decoded(steps, page.values, is_coded=False))
         keep_hashes(entries, owner=self)
         return entries
 
@@ -152,33 +152,24 @@ class FlatColumn:
         fitting = int(np.searchsorted(ends, most_bytes))
         return most if fitting == len(ends) else max(fitting, 1)
 
-    def read(self, count: int, rows: Array | None = None) -> pa.Array:
+    def read(self, count: int, rows: Array | None = None) -> pa.Array | Slices:
         """Consume `count` available rows, and return those at these ascending places, or all."""
         size = count if rows is None else len(rows)
         self._chunk.wants_every_page = size * self._page_rows >= _ROWS_IN_EACH_PAGE * count
-        return self._decoded(self._steps(count, rows), size, self._ahead, is_coded=self.is_coded)
+        return self._decoded(self._steps(count, rows), size, is_coded=self.is_coded)
 
     def _decoded(
-        self,
-        steps: Iterable[tuple[OpenPages, Step]],
-        size: int,
-        source: Iterable[Page],
-        *,
-        is_coded: bool,
-    ) -> pa.Array:
-        """Build an array of the `size` rows that some steps want, from among the source's pages."""
-        text = None
-        if self.is_text and not is_coded:
-            room = min(sum(max(page.decoded, page.stored) for page in source), _LARGEST_TEXT)
-            text = np.empty(room + SLACK, np.uint8)
-        # The values that are not null, or the ends of their text, come after one zero.
-        dtype = np.uint32 if is_coded else np.int32 if self.is_text else self._dtype
-        values = np.empty(size + 2, dtype)
+        self, steps: Iterable[tuple[OpenPages, Step]], size: int, *, is_coded: bool
+    ) -> pa.Array | Slices:
+        """Decode the `size` rows that some steps want. Plain strings stay on their pages."""
+        is_text, runs = self.is_text and not is_coded, []
+        # The numbers that are not null come after one zero.
+        values = np.empty(1 if is_text else size + 1, np.uint32 if is_coded else self._dtype)
         values[:1].view(np.uint8).fill(0)
         valid, rows, done = None, 0, 0
         for opened, step in steps:
-            if text is not None:
-                opened.strings(step, values[done:], text)
+            if is_text:
+                runs.append(opened.strings(step))
             else:
                 entries = len(self.dictionary) if is_coded else None
                 opened.numbers(step, values[done + 1 : done + 1 + step.size], entries)
@@ -187,16 +178,12 @@ class FlatColumn:
                 valid[rows : rows + len(step.valid)] = step.valid
             rows += step.size if step.valid is None else len(step.valid)
             done += step.size
+        if is_text:
+            return Slices(runs, self._kind, valid) if runs else pa.nulls(0, self._kind)
         if values.dtype == _INT96:
             values = int96_micros(values[: done + 1].view(np.uint8))
-        if valid is not None:
-            present, values = values, np.empty(size + 1, values.dtype)
-            values[0] = 0
-            bits = f"i{values.itemsize}"
-            spread(present.view(bits), valid, values[1:].view(bits))
-        if text is not None:
-            return self._text_array(values[: size + 1], text, valid)
-        return (self._coded_array if is_coded else self._number_array)(values[1 : size + 1], valid)
+        values = values[1:] if valid is None else spread(values, valid)
+        return (self._coded_array if is_coded else self._number_array)(values, valid)
 
     def skip(self, count: int) -> None:
         """Skip some rows. Of a page that is skipped whole, only the header need be read."""
@@ -242,7 +229,7 @@ class FlatColumn:
             self._ahead[0] = company[0]._replace(values=rows, decoded=size, window=None)
         while rows := min(self._row - self._open.row, batch_sizes.BATCH_ROWS):
             step = self._open.step(rows, _NO_ROWS)
-            self._decoded([(self._open, step)], 0, (), is_coded=self.is_coded)
+            self._decoded([(self._open, step)], 0, is_coded=self.is_coded)
         return self._open
 
     def _company(self, wanted: int) -> list[Page]:
@@ -258,13 +245,6 @@ class FlatColumn:
             if size > self._chunk.room:
                 return company[: len(company) - spare] or company
             company.append(page)
-
-    def _text_array(self, ends: Array, data: Array, valid: Array | None) -> pa.Array:
-        used = data[: ends[-1]]
-        if 4 * len(used) < len(data):  # a few rows that are kept must not hold on to all of it
-            used = used.copy()
-        buffers = [_validity(valid), pa.py_buffer(ends), pa.py_buffer(used)]
-        return pa.Array.from_buffers(self._kind, len(ends) - 1, buffers)
 
     def _number_array(self, numbers: Array, valid: Array | None) -> pa.Array:
         size, width = len(numbers), self._kind.bit_width // 8

@@ -17,13 +17,14 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, Columns, binary_view, decoded, from_numpy, is_text
+from sparksketch.arrow.slices import Slices, as_array
 from sparksketch.arrow.spare_memory import keep_freed_memory
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.record import Range
 from sparksketch.expressions.steps import Keep, Rows, columns_needed, through
 from sparksketch.expressions.tree import Expression, Field, evaluate_all, fields_of, may_match
 from sparksketch.hashing.murmur import hash_bytes
-from sparksketch.hashing.values import Values
+from sparksketch.hashing.values import Values, values_of
 from sparksketch.parquet import batch_sizes, conform
 from sparksketch.parquet.batch_sizes import BATCH_BYTES, BatchSizes, batch_rows
 from sparksketch.parquet.deletions import DeletedRows, DeletionReader
@@ -65,10 +66,14 @@ class Chunk:
 
     def decodable_parts(self) -> Iterator[Chunk]:
         """Yield the rows in chunks that stay small when their dictionaries are decoded."""
-        arrays = [values.array for values in self.columns.values()]
-        coded = [a for a in arrays if types.is_dictionary(a.type) and is_text(a.type.value_type)]
+        arrays = [v.array for v in self.columns.values() if types.is_dictionary(v.type)]
+        coded = [array for array in arrays if is_text(array.type.value_type)]
         longest = sum(int(np.diff(binary_view(a.dictionary)[0]).max(initial=0)) for a in coded)
-        if (step := max(1, BATCH_BYTES // (1 + longest))) >= self.rows:
+        return self.parts(max(1, BATCH_BYTES // (1 + longest)))
+
+    def parts(self, step: int) -> Iterator[Chunk]:
+        """Yield the rows in chunks of at most `step`."""
+        if step >= self.rows:
             yield self
             return
         for first in range(0, self.rows, step):
@@ -233,9 +238,9 @@ class ParquetPiece:
         steps = self.read.steps[len(filters) :]
         passing = self._passing(group, filters, columns_needed(steps, wanted), wanted)
         for rows in through(steps, wanted, passing):
-            found = _evaluated(outputs, rows.columns, rows.size)
+            found = evaluate_all(wanted, rows.columns, rows.size, keeps_slices=True)
             yield Chunk(
-                {name: Values(array) for name, array in found.items()}, rows.size, rows.origin
+                dict(zip(outputs, map(values_of, found), strict=True)), rows.size, rows.origin
             )
 
     def _passing(
@@ -309,7 +314,8 @@ class ParquetPiece:
                 here = int(np.searchsorted(rows, end))
                 found = self._columns(reader, needed, rows[:here] - reader.start)
                 taken = {name: decoded(array) for name, array in found.items()}
-                yield _evaluated(outputs, taken, here), numbers[:here]
+                computed = evaluate_all(outputs.values(), taken, here)
+                yield dict(zip(outputs, computed, strict=True)), numbers[:here]
                 rows, numbers = rows[here:], numbers[here:]
         if reader.size:
             reader.check_row_counts()
@@ -363,8 +369,11 @@ class ParquetPiece:
         for batch in sizes.batches(self._readers[buffer], index, leaves):
             yield pa.record_batch([batch.column(self._found[name].name) for name in names], names)
 
-    def _conform(self, name: str, array: pa.Array) -> pa.Array:
-        return self.rules.inside(name).conform(array, self.read.stored[name])
+    def _conform(self, name: str, found: pa.Array | Slices) -> pa.Array | Slices:
+        wanted = self.read.stored[name]
+        if isinstance(found, Slices) and found.type == wanted:
+            return found
+        return self.rules.inside(name).conform(as_array(found), wanted)
 
     def _absent(self, name: str) -> pa.Scalar:
         """Return the constant value of a column that is not read from the file."""
@@ -386,7 +395,3 @@ def _constant(value: pa.Scalar, rows: int) -> pa.Array:
         return pa.nulls(rows, value.type)  # only a missing column can be of these types
     codes = from_numpy(np.zeros(rows, np.int32))
     return pa.DictionaryArray.from_arrays(codes, pa.repeat(value, 1), safe=False)
-
-
-def _evaluated(outputs: Mapping[str, Expression], columns: Columns, rows: int) -> Columns:
-    return dict(zip(outputs, evaluate_all(outputs.values(), columns, rows), strict=True))

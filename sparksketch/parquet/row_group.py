@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, decoded, from_numpy
 from sparksketch.arrow.compilation import kernel
+from sparksketch.arrow.slices import Slices
 from sparksketch.errors import Unscannable
 from sparksketch.hashing.arrays import dictionary_codes
 from sparksketch.parquet import batch_sizes
@@ -27,7 +28,7 @@ class RowGroupReader:
         batch_rows: int,
         flat: Mapping[str, FlatColumn],
         others: Iterator[pa.RecordBatch] | None,  # with the columns under their wanted names
-        conform: Callable[[str, pa.Array], pa.Array],
+        conform: Callable[[str, pa.Array | Slices], pa.Array | Slices],
     ) -> None:
         self._rows, self._batch_rows, self._conform = rows, batch_rows, conform
         self._flat, self._others = flat, others
@@ -59,15 +60,17 @@ class RowGroupReader:
             self.size = column.available(self.size, batch_sizes.BATCH_BYTES // texts)
         return self.size > 0
 
-    def column(self, name: str, rows: Array | None, *, keeps_codes: bool = False) -> pa.Array:
+    def column(
+        self, name: str, rows: Array | None, *, keeps_codes: bool = False
+    ) -> pa.Array | Slices:
         """Read a column at these ascending rows of the batch, or all. Ask for each only once."""
         if name in self._flat:
             self._unread.remove(name)
             found = self._flat[name].read(self.size, rows)
-            is_number = pa.types.is_dictionary(found.type) and found.type.value_type not in _TEXT
-            saves_no_hashing = is_number and 2 * len(found.dictionary) > len(found)
-            if saves_no_hashing and not keeps_codes:
-                found = decoded(found)
+            if isinstance(found, pa.DictionaryArray) and not keeps_codes:
+                saves_no_hashing = 2 * len(found.dictionary) > len(found)
+                if saves_no_hashing and found.type.value_type not in _TEXT:
+                    found = decoded(found)
         else:
             assert self._pending is not None
             found = self._pending.column(name).slice(0, self.size)
@@ -104,9 +107,9 @@ class SeenEntries:
         self._needs_null = needs_null
         self._seen: Array | None = None
 
-    def all_after(self, values: pa.Array) -> bool:
+    def all_after(self, values: pa.Array | Slices) -> bool:
         """Note these values, and say whether every entry, and null if needed, has now occurred."""
-        if not pa.types.is_dictionary(values.type):
+        if not isinstance(values, pa.DictionaryArray):
             return False
         if self._seen is None:
             self._seen = np.append(np.zeros(len(values.dictionary), bool), not self._needs_null)

@@ -102,7 +102,7 @@ class CountMinTopK(Sketch):
 
     def _widened_candidates(self, values: Values) -> Values:
         """Return the candidates in a type that also holds these values."""
-        candidates, offered = self._candidates, items.item_type(values.array.type)
+        candidates, offered = self._candidates, items.item_type(values.type)
         kind = items.common_type(candidates.array.type, offered)
         if kind != offered:
             items.take_items(values, np.arange(len(values)), kind)

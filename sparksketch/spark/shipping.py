@@ -95,8 +95,11 @@ def guarded(
     """Yield the work's output in bounded batches, and its failure as a last row with a PROBLEM."""
     try:
         for columns in work(inputs):
-            for rows, part in _runs(columns, _BATCH_BYTES):
-                yield as_batch({**part, PROBLEM: pa.nulls(rows)}, schema)
+            yield from (
+                as_batch({**part, PROBLEM: pa.nulls(rows)}, schema)
+                for rows, part in _runs(columns, _BATCH_BYTES)
+            )
+            del columns  # free them before the next are made
     except _PROBLEMS as error:
         blanks = dict.fromkeys(schema.names, pa.nulls(1))
         yield as_batch({**blanks, PROBLEM: pa.array([_as_problem(error)])}, schema)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +28,9 @@ from sparksketch.sketches.count_min import CountMinGroups, read_shapes
 from sparksketch.sketches.count_min_top_k import CountMinTopK
 from sparksketch.sketches.families import FAMILIES, class_of, from_bytes
 from sparksketch.sketches.hll.overlap import overlap
-from sparksketch.sketches.protocol import Estimate, Sketch
-from sparksketch.sketches.reservoir import Reservoir
-from sparksketch.sketches.top_k import TopK
+from sparksketch.sketches.protocol import Estimate, Ranking, Sketch
+from sparksketch.sketches.reservoir import read_reservoirs
+from sparksketch.sketches.top_k.groups import rankings_of
 from sparksketch.values import items
 from sparksketch.values.records import HEADER_BYTES
 
@@ -68,12 +69,13 @@ def merged(column: pa.Array) -> bytes | None:
 
 
 def _for_distinct(column: pa.Array, kind: pa.DataType, answer: Callable[..., pa.Array]) -> pa.Array:
-    """Answer each distinct sketch once, however many rows repeat it. Null gives null."""
-    coded = sketch_column(column).dictionary_encode()
-    parts = [
-        answer(coded.dictionary[part]) for part in runs_by_size([coded.dictionary], _SLICE_BYTES)
-    ]
-    return pa.concat_arrays([pa.nulls(0, kind), *(p.cast(kind) for p in parts)]).take(coded.indices)
+    """Answer the sketches a slice at a time, each distinct one only once. Null gives null."""
+    sketches, parts = sketch_column(column), [pa.nulls(0, kind)]
+    for part in runs_by_size([sketches], _SLICE_BYTES):
+        coded = sketches[part].dictionary_encode()
+        found = answer(coded.dictionary).cast(kind) if len(coded.dictionary) else parts[0]
+        parts.append(found.take(coded.indices))
+    return pa.concat_arrays(parts)
 
 
 def _struct(columns: Columns) -> pa.Array:
@@ -173,37 +175,68 @@ def _as(found: pa.Array, kind: pa.DataType) -> pa.Array:
     return items.as_type(found, kind)
 
 
-def _lists(kind: pa.DataType, column: pa.Array, elements: Callable[[bytes], pa.Array]) -> pa.Array:
-    def answer(part: pa.Array) -> pa.Array:
-        runs = [elements(data) for data in part.to_pylist()]
-        starts = offsets_of(np.array([len(run) for run in runs]))
-        return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), pa.concat_arrays(runs))
+class _Elements(NamedTuple):
+    """Some elements of lists."""
+
+    owners: Array  # the number of each one's list
+    values: pa.Array
+
+
+def _lists(
+    kind: pa.DataType, column: pa.Array, elements: Callable[[pa.Array], Iterable[_Elements]]
+) -> pa.Array:
+    """Make a list for each sketch, from the elements that are read from many sketches at once."""
+
+    def answer(sketches: pa.Array) -> pa.Array:
+        found = list(elements(sketches))
+        owners = np.concatenate([part.owners for part in found])
+        order = from_numpy(np.argsort(owners, kind="stable"))
+        starts = offsets_of(np.bincount(owners, minlength=len(sketches))).astype(np.int32)
+        values = pa.concat_arrays([part.values for part in found]).take(order)
+        return pa.ListArray.from_arrays(from_numpy(starts), values)
 
     return _for_distinct(column, kind, answer)
+
+
+def _rankings(sketches: pa.Array) -> Iterator[Ranking]:
+    """Rank the items of top-k sketches. A ranking's groups are the numbers of its sketches."""
+    for family, rows in _by_family(sketches).items():
+        if family is CountMinTopK:
+            for row in rows:
+                ranking = CountMinTopK.from_bytes(sketches[row].as_py()).ranked()
+                yield ranking._replace(groups=np.full(len(ranking.ranks), row))
+        else:
+            for ranking in rankings_of(sketches.take(from_numpy(rows))):
+                yield ranking._replace(groups=rows[ranking.groups])
 
 
 def top_k_items(kind: pa.DataType, column: pa.Array) -> pa.Array:
     """List each sketch's top values, in this type."""
     entry = kind.value_type
 
-    def elements(data: bytes) -> pa.Array:
-        family: Any = CountMinTopK if class_of(data) is CountMinTopK else TopK
-        ranking = family.from_bytes(data).ranked()
+    def elements(ranking: Ranking) -> _Elements:
         if ranking.estimates.dtype == np.float64 and entry.field("estimate").type == pa.int64():
             raise SketchError(
                 "this sketch has fractional weights: pass fractional=True, or use ss_top_k_weights"
             )
         found = _as(ranking.items, entry.field("item").type)
-        return _struct(entry_columns(ranking._replace(items=found))).cast(entry, safe=False)
+        entries = _struct(entry_columns(ranking._replace(items=found))).cast(entry, safe=False)
+        return _Elements(ranking.groups, entries)
 
-    return _lists(kind, column, elements)
+    return _lists(kind, column, lambda sketches: map(elements, _rankings(sketches)))
 
 
 def reservoir_items(kind: pa.DataType, column: pa.Array) -> pa.Array:
     """List each reservoir's sample, in this type."""
-    return _lists(
-        kind, column, lambda data: _as(Reservoir.from_bytes(data).to_arrow(), kind.value_type)
-    )
+
+    def elements(sketches: pa.Array) -> Iterator[_Elements]:
+        samples = read_reservoirs(sketches).rows
+        for _, alike in groupby(range(len(samples)), lambda number: samples[number].type):
+            parts = {number: samples[number] for number in alike}
+            owners = np.repeat(list(parts), list(map(len, parts.values())))
+            yield _Elements(owners, _as(pa.concat_arrays(list(parts.values())), kind.value_type))
+
+    return _lists(kind, column, elements)
 
 
 def build_from_sql(

@@ -135,7 +135,7 @@ def as_items(values: Values) -> Values:
     """Turn columns into items to count: one column's own values, or tuples of several."""
     if len(values.parts) == 1:
         return values.parts[0]
-    names = [field.name for field in values.array.type] if values.parts else []
+    names = [field.name for field in values.type] if values.parts else []
     return values if names == positional(len(names)) else Values.of_columns(values.parts)
 
 
@@ -146,7 +146,7 @@ def arranged(values: Values, kind: pa.DataType) -> Values:
     if not values.parts:
         array = arranged_array(values.array, kind)
         return values if array is values.array else Values(array)
-    names = [field.name for field in values.array.type]
+    names = [field.name for field in values.type]
     if len(values.parts) == 1 and names != [field.name for field in _fields(kind)]:
         return Values.of_columns([arranged(values.parts[0], kind)], names)
     if len(values.parts) != len(_fields(kind)):

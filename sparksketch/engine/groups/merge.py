@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from sparksketch.arrow.buffers import (
     from_numpy,
     runs_by_size,
 )
+from sparksketch.arrow.spare_memory import release_freed_memory
 from sparksketch.engine.groups.table import GroupTable
 from sparksketch.engine.query import KEY_HASH, Finish, Query
 from sparksketch.hashing.values import Values
@@ -26,6 +28,7 @@ from sparksketch.sketches.protocol import task_number
 from sparksketch.spark.shipping import without_problems
 
 MERGE_BYTES = 4 << 20  # how much input is merged between looks at the memory cap
+_MOST_NEW_GROUPS = 1 << 16  # between looks at the memory cap, while many rows start one
 CARRIED_BYTES = 32 << 20  # ungrouped partial results below this size travel up the tree unmerged
 
 
@@ -45,11 +48,15 @@ def partial_rows(query: Query, chunks: Iterator[Chunk]) -> Iterator[Columns]:
 
 def _filled_tables(query: Query, chunks: Iterator[Chunk]) -> Iterator[GroupTable]:
     table = GroupTable(query)
+    has_room = not query.keys  # for a whole chunk, any row of which might start a group
     for chunk in query.prepared(chunks):
-        table.absorb(chunk)
-        if table.full:
-            yield table
-            table = GroupTable(query)
+        for part in [chunk] if has_room else chunk.parts(_MOST_NEW_GROUPS):
+            before = table.size
+            table.absorb(part)
+            has_room = 4 * (table.size - before) < part.rows
+            if table.full:
+                yield table
+                table = GroupTable(query)
     yield table
 
 
@@ -71,10 +78,18 @@ def rows_of_tables(tables: Iterable[GroupTable]) -> Iterator[Columns]:
     """Yield each table's partial results, numbered in the same order whenever the task is run."""
     for order, table in zip(count(task_number() << 32), tables, strict=False):
         if table.size:
-            rows = table.partials(order)
-            table.states.clear()  # free them before the next table grows
-            yield rows
-            del rows
+            yield _emptied(table, partial(GroupTable.partials, order=order))
+
+
+def _emptied(table: GroupTable, write: Callable[[GroupTable], Columns]) -> Columns:
+    """Write a table's rows and free its states. Around a full one, give freed memory back too."""
+    if is_full := table.full:
+        release_freed_memory()
+    rows = write(table)
+    table.states.clear()
+    if is_full:
+        release_freed_memory()
+    return rows
 
 
 def rows_of_task(
@@ -124,13 +139,13 @@ def merge_sorted(
             if table.full and hashes[-1] != last:
                 cut = int(np.argmax(hashes != last))
                 table.merge({name: column[:cut] for name, column in part.items()})
-                yield finish.present(table)
+                yield _emptied(table, finish.present)
                 table = GroupTable(query)
                 part = {name: column[cut:] for name, column in part.items()}
             table.merge(part)
             last = hashes[-1]
     if last is not None:
-        yield finish.present(table)
+        yield _emptied(table, finish.present)
 
 
 def slices(columns: Columns) -> Iterator[Columns]:

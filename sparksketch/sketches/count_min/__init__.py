@@ -139,7 +139,7 @@ class CountMinGroups(GroupStates):
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         batch = batch.condensed() if groups is None else batch
-        require_countable(batch.values.array.type)
+        require_countable(batch.values.type)
         hashes, weights = batch.values.hashes, whole_weights(batch.weights)
         self.totals = new_totals(self.totals, groups, weights, len(batch))
         if weights is None or weights.all():

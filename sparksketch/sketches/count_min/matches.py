@@ -77,7 +77,7 @@ def refusal(values: Values, words: frozenset[str], valid: Array) -> SketchError:
 
 def _item_array(values: Values, words: frozenset[str]) -> pa.Array:
     single = len(values.parts) == 1 and not (
-        "struct1" in words and not types.is_struct(values.parts[0].array.type)
+        "struct1" in words and not types.is_struct(values.parts[0].type)
     )
     return values.parts[0].array if single else values.array
 

@@ -39,6 +39,28 @@ class Drawn(NamedTuple):
     rows: pa.Array
 
 
+class StoredReservoirs(NamedTuple):
+    """The contents of some stored reservoirs."""
+
+    sizes: Array  # each one's n
+    counts: Array
+    limits: Array
+    starts: Array  # where each one's keys begin, and where the last one's end
+    keys: Array
+    rows: list[pa.Array]  # each one's sample, in the order drawn
+
+
+def read_reservoirs(sketches: pa.Array) -> StoredReservoirs:
+    """Check and decode stored reservoirs."""
+    sizes, _, _, counts, limits, listed, bodies = records.read(FORMAT, sketches, LAYOUT)
+    starts, keys = records.numbers(listed, np.float64)
+    records.require(np.diff(starts) == np.minimum(counts, sizes))
+    records.require(np.isfinite(keys).all() and (limits > -np.inf).all())
+    rows = [read_rows(body) for body in bodies.to_pylist()]
+    records.require(np.diff(starts) == [len(part) for part in rows])
+    return StoredReservoirs(sizes, counts, limits, starts, keys, rows)
+
+
 class ReservoirGroups(LowestKeys):
     """A reservoir for each group: its lowest random keys, and the rows that drew them."""
 
@@ -57,7 +79,7 @@ class ReservoirGroups(LowestKeys):
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         if not batch.values.parts:
             batch = replace(batch, values=items.arranged(batch.values, self.kind))
-        offered = items.stored_type(batch.values.array.type)
+        offered = items.stored_type(batch.values.type)
         kind = items.common_type(self.kind, offered)
         if kind != offered:
             items.as_type(batch.values.take(np.arange(len(batch))), kind)
@@ -84,15 +106,10 @@ class ReservoirGroups(LowestKeys):
             self._offer(owners, keys)
 
     def absorb_partials(self, sketches: pa.Array, groups: Array) -> None:
-        sizes, _, _, counts, limits, listed, bodies = records.read(FORMAT, sketches, LAYOUT)
+        sizes, counts, limits, starts, keys, parts = read_reservoirs(sketches)
         if (sizes != self.n).any():
             odd = sizes[sizes != self.n][0]
             raise SketchError(f"cannot merge a Reservoir with n={odd} into one with n={self.n}")
-        starts, keys = records.numbers(listed, np.float64)
-        records.require(np.diff(starts) == np.minimum(counts, self.n))
-        records.require(np.isfinite(keys).all() and (limits > -np.inf).all())
-        parts = [read_rows(body) for body in bodies.to_pylist()]
-        records.require(np.diff(starts) == [len(part) for part in parts])
         kind = self.kind
         for i, part in enumerate(parts):
             parts[i] = items.arranged_array(part, kind)

@@ -47,7 +47,7 @@ class ThetaGroups(GroupStates):
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         values = (batch.condensed() if groups is None else batch).values
-        require_countable(values.array.type)
+        require_countable(values.type)
         rows = np.empty(len(values), np.int32)
         rows = rows[: _rows_below(values.hashes, groups, self._thetas, rows)]
         if values.complete is not None:

@@ -13,6 +13,7 @@ the items. The four amounts are int64, or the bits of float64 if weights are fra
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -120,7 +121,7 @@ class TopKGroups(GroupStates):
 
     @property
     def nbytes(self) -> int:  # purging and writing copy the entries
-        return 2 * (36 * self._index.size + self._item_bytes) + 400 * self.size
+        return 3 * (36 * self._index.size + self._item_bytes) + 400 * self.size
 
     def absorb(self, batch: Batch, groups: Array | None) -> None:
         batch = batch.condensed() if groups is None else batch
@@ -218,7 +219,7 @@ class TopKGroups(GroupStates):
 
     def _admit(self, values: Values, totals: Array) -> None:
         """Widen the item and weight types to take these values. Nothing can fail after this."""
-        offered = items.item_type(values.array.type)
+        offered = items.item_type(values.type)
         kind = items.common_type(self.kind, offered)
         if kind != offered:
             items.take_items(values, np.arange(len(values)), kind)
@@ -280,6 +281,21 @@ class TopKGroups(GroupStates):
         if len(self._items) != 1:
             self._items = [pa.concat_arrays([pa.nulls(0, self.kind), *self._items])]
         return self._items[0]
+
+
+def rankings_of(sketches: pa.Array) -> Iterator[Ranking]:
+    """Rank stored sketches, all those of one size and type at once. Groups are their numbers."""
+    ks, capacities, fractional, *_, kinds, _ = records.read(FORMAT, sketches, LAYOUT)
+    records.require((ks >= 1) & (ks <= capacities) & (capacities <= MAX_CAPACITY))
+    codes = fixed_view(kinds.dictionary_encode().indices, np.int32)
+    shapes = np.stack([ks, capacities, fractional, codes], axis=1)
+    for shape in np.unique(shapes, axis=0):
+        alike = np.flatnonzero((shapes == shape).all(axis=1))
+        state = TopKGroups(*shape[:2].tolist())
+        state.resize(len(alike))
+        state.absorb_partials(sketches.take(from_numpy(alike)), np.arange(len(alike), dtype="i4"))
+        ranking = state.ranking(None)
+        yield ranking._replace(groups=alike[ranking.groups])
 
 
 def _amounts(bits: Array, fractional: Array) -> Array:
