@@ -6,7 +6,6 @@ import os
 import re
 import warnings
 from itertools import chain
-from pathlib import Path
 
 import click
 import exact
@@ -19,32 +18,15 @@ import table
 import wide
 from cases import Suite
 from measure import markdown, measure
+from settings import DATA, SETTINGS, written_by_spark
 
 import sparksketch as ss
 from sparksketch.spark.session import get_session
-
-DATA = Path(".data").resolve()
-SETTINGS = {
-    "spark.master": "local[2]",
-    "spark.driver.memory": "8g",
-    "spark.sql.shuffle.partitions": "8",
-    "spark.sql.session.timeZone": "UTC",
-    "spark.ui.enabled": "false",
-    "spark.ui.showConsoleProgress": "false",
-    "spark.log.level": "OFF",
-}
 
 
 def questions(spark, path):
     suite = Suite(spark, path)
     return chain(suite.distinct(), suite.frequent(), suite.samples(), suite.profile())
-
-
-def written_by_spark(spark, events, codec="snappy"):
-    copy = DATA / ("events-spark" if codec == "snappy" else f"events-{codec}")
-    if not (copy / "_SUCCESS").exists():
-        spark.read.parquet(events).write.parquet(str(copy), "overwrite", compression=codec)
-    return str(copy)
 
 
 @click.command(help=__doc__)

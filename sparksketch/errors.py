@@ -42,6 +42,10 @@ class Unscannable(Exception):
     """The scan might not see what Spark's reader would; the DataFrame route must run instead."""
 
 
+class Unreachable(Unscannable):
+    """A storage's server fails, or refuses our requests."""
+
+
 class OutOfRoom(Exception):
     """A task was sent more than it may hold, so the work must be divided in another way."""
 

@@ -5,13 +5,12 @@ import logging
 import os
 import sys
 from contextlib import contextmanager
-from importlib.util import find_spec
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from clouds import connector_settings
 from helpers import derived, write, zipf
 from hypothesis import settings
 from servers import postgres_url, redis_url  # noqa: F401
@@ -31,7 +30,12 @@ os.environ.update(
 
 def pytest_addoption(parser):
     parser.addoption("--connect", action="store_true", help="run Spark tests through Spark Connect")
+    parser.addoption("--connectors", action="store_true", help="see make test-connectors")
     parser.addoption("--conf", action="append", default=[], help="a Spark setting, as key=value")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "connectors" and not config.getoption("connectors")) or None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -47,24 +51,6 @@ def connect(pytestconfig):
     return pytestconfig.getoption("connect")
 
 
-def iceberg_connector(tmp_path_factory):
-    """Settings for the catalog `ice`, if Iceberg's runtime for Spark 3.5 is installed."""
-    if (package := find_spec("snowpark_connect_deps_iceberg")) is None:
-        return {}
-    (jar,) = Path(package.origin).parent.glob("jars/iceberg-spark-runtime-3.5_2.12-*.jar")
-    return {
-        "spark.driver.extraClassPath": str(jar),
-        "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
-        "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
-        "spark.sql.catalog.ice.type": "hadoop",
-        "spark.sql.catalog.ice.warehouse": str(tmp_path_factory.mktemp("ice")),
-        "spark.sql.catalog.default_iceberg": "org.apache.iceberg.spark.SparkCatalog",
-        "spark.sql.catalog.default_iceberg.type": "hadoop",
-        "spark.sql.catalog.default_iceberg.cache-enabled": "false",
-        "spark.sql.catalog.default_iceberg.warehouse": str(tmp_path_factory.mktemp("paths")),
-    }
-
-
 @pytest.fixture(scope="session")
 def spark(pytestconfig, connect, tmp_path_factory):
     from pyspark.sql import SparkSession
@@ -73,6 +59,7 @@ def spark(pytestconfig, connect, tmp_path_factory):
 
     cold_start.first_question.acquire(blocking=False)  # so that no test depends on being first
     planning.RAISE_SURPRISES = True
+    connectors = pytestconfig.getoption("connectors")
     options = {
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -82,7 +69,7 @@ def spark(pytestconfig, connect, tmp_path_factory):
         "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m",
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-        **iceberg_connector(tmp_path_factory),
+        **(connector_settings(tmp_path_factory.mktemp("catalogs")) if connectors else {}),
         **dict(pair.split("=", 1) for pair in pytestconfig.getoption("conf")),
     }
     builder = SparkSession.builder
@@ -218,7 +205,7 @@ def lines(run):
 def either_route(request, setting, route, connect):
     """For paths: runs the test on each route in turn, and checks that every question took it."""
     off_the_scan = str(request.param == "DataFrame").lower()
-    with setting("spark.sql.parquet.fieldId.read.enabled", off_the_scan):
+    with setting("spark.sql.parquet.int96TimestampConversion", off_the_scan):
         yield request.param
     assert request.param in route.all()
     assert connect or set(route.all()) == {request.param}  # Spark Connect scans fewer questions

@@ -9,8 +9,11 @@ import pyarrow.parquet as pq
 import pyspark
 
 import sparksketch as ss
+from sparksketch.storage.interface import Storages
+from sparksketch.storage.local import LocalStorage
 
 ROOT = Path(__file__).parent.parent
+ON_DISK = Storages({"file://": LocalStorage("file://")})
 OLD_SPARK = pyspark.__version__.startswith("3.")
 
 

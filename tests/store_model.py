@@ -21,6 +21,7 @@ from store_helpers import snapshot
 
 from sparksketch.days import day_number, day_text
 from sparksketch.errors import RollupStopped
+from sparksketch.storage.local import LocalStorage
 from sparksketch.store.format.folder import Folder
 from sparksketch.store.read.query import answer_locally
 from sparksketch.store.write import forgetting, loading
@@ -305,7 +306,7 @@ def killed_after(steps):
     with pytest.MonkeyPatch.context() as patch, suppress(Killed):
         patch.setattr(os, "fsync", dying(os.fsync))
         for name in ("move", "delete"):
-            patch.setattr(Folder, name, dying(getattr(Folder, name)))
+            patch.setattr(LocalStorage, name, dying(getattr(LocalStorage, name)))
         yield
 
 

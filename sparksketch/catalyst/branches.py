@@ -13,9 +13,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparksketch.catalyst import joins
+from sparksketch.catalyst.file_scans import (
+    FIELD_ID,
+    ROW_DELETED,
+    class_of,
+    is_delta,
+    stored_columns,
+)
 from sparksketch.catalyst.options import parse_type
 from sparksketch.catalyst.plans import without_runtime_filters
-from sparksketch.catalyst.stand_ins import STAND_IN, snapshot_key
+from sparksketch.catalyst.stand_ins import snapshot_key
 from sparksketch.catalyst.translation import SparkFunction, Translator, symbol
 from sparksketch.catalyst.trees import Tree
 from sparksketch.errors import Unscannable
@@ -26,6 +33,7 @@ from sparksketch.expressions.tree import (
     Call,
     Expression,
     Field,
+    Literal,
     all_of,
     can_fail,
     case_reaches,
@@ -34,17 +42,10 @@ from sparksketch.expressions.tree import (
 )
 from sparksketch.parquet.scan import Read
 
-VERIFY_CHECKSUMS = "parquet.page.verify-checksum.enabled"
 MAX_READS = 1000  # the sides of unions, times any grouping sets
 
-_PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 _ICEBERG_SCAN = "org.apache.iceberg.spark.source.SparkBatchQueryScan"
-_INDEXES = ("InMemoryFileIndex", "CatalogFileIndex", "MetadataLogFileIndex")
-_HARMLESS_OPTIONS = {
-    *("path", "paths", "basepath", "mergeschema", "recursivefilelookup", "pathglobfilter"),
-    *("modifiedbefore", "modifiedafter", "compression", "serialization.format", VERIFY_CHECKSUMS),
-    STAND_IN,
-}
+_NO_METADATA = "it reads file metadata"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,8 @@ class Relation:
     partition_filters: Sequence[Tree] = ()  # those that Spark can apply as it lists
     partitions: frozenset[str] = frozenset()  # the names of its partition columns
     snapshot: str | None = None  # the key of the snapshot that it stands in for
-    is_iceberg: bool = False  # its node is a scan by Iceberg's connector
+    connector: str | None = None  # "delta" or "iceberg", if that has chosen its files
+    has_field_ids: bool = False  # by which Spark may find its columns, in place of their names
 
 
 class Branch(NamedTuple):
@@ -93,8 +95,13 @@ def translate_plan(frame: DataFrame) -> Reading:
     """Translate the frame's physical plan into reads of files, or raise Unscannable."""
     execution = without_runtime_filters(frame)._jdf.queryExecution()
     top, reading = Tree(execution.sparkPlan()), Reading([])
-    branches = _Planner(reading).branches(top)
-    reading.branches = _renamed(branches, top, frame.columns)
+    planner = _Planner(reading)
+    try:
+        reading.branches = _renamed(planner.branches(top), top, frame.columns)
+    except KeyError as error:
+        if error.args[0] in planner.unread:
+            raise Unscannable(_NO_METADATA) from None
+        raise
     return reading
 
 
@@ -115,6 +122,7 @@ class _Planner:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.translator = Translator()
+        self.unread: set[str] = set()  # the symbols of columns that no branch has
 
     def branches(self, step: Tree) -> list[Branch]:
         found = self._of_step(step)
@@ -125,8 +133,8 @@ class _Planner:
     def _of_step(self, step: Tree) -> list[Branch]:
         match name := step.name.strip():
             case "Project":
-                items = step.parts("projectList")
-                return self._projected(self.branches(step.child), items, items)
+                below, items = self.branches(step.child), self._readable(step.parts("projectList"))
+                return self._projected(below, items, items)
             case "Filter":
                 return self._filtered(self.branches(step.child), [Tree(step.java.condition())])
             case "BatchEvalPython" | "ArrowEvalPython":
@@ -142,31 +150,56 @@ class _Planner:
                 return self._exploded(step)
             case "BroadcastHashJoin" | "SortMergeJoin" | "ShuffledHashJoin":
                 return self._joined(joins.describe(step))
-        kind = _class(step.java)
-        if kind.endswith(".BatchScanExec") and _class(step.java.scan()) == _ICEBERG_SCAN:
+        kind = class_of(step.java)
+        if kind.endswith(".BatchScanExec") and class_of(step.java.scan()) == _ICEBERG_SCAN:
             return self._scanned_by_iceberg(step)
         if not kind.endswith(".FileSourceScanExec"):
             raise Unscannable(f"its plan has a step that the scan cannot run: {name}")
         return self._scanned(step)
 
+    def _readable(self, items: list[Tree]) -> list[Tree]:
+        """Leave out the items that need an unread column, which are then unread too."""
+        for item in items if self.unread else ():
+            if any(
+                symbol(leaf) in self.unread
+                for leaf in item.parts("collectLeaves")
+                if leaf.is_column
+            ):
+                self.unread.add(symbol(item))
+        return [item for item in items if not self.unread or symbol(item) not in self.unread]
+
     def _scanned(self, step: Tree) -> list[Branch]:
-        stored = _stored_columns(step.java)
-        partitions = frozenset(step.java.relation().partitionSchema().fieldNames())
-        names = {symbol(column): column.java.name() for column in step.output}
-        if not set(names.values()) <= stored.keys() | partitions:
-            raise Unscannable("it reads file metadata")
+        files = step.java.relation()
+        stored, partitions = (
+            stored_columns(step.java),
+            frozenset(files.partitionSchema().fieldNames()),
+        )
+        outputs: dict[str, Expression] = {}
+        for column in step.output:
+            name = column.java.name()
+            if name in stored or name in partitions:
+                outputs[symbol(column)] = Field(name)
+            elif not is_delta(files):
+                raise Unscannable(_NO_METADATA)
+            elif name == ROW_DELETED:  # the scan drops those rows as it reads
+                outputs[symbol(column)] = Literal(pa.scalar(0, pa.int8()))
+            else:  # Delta asks for all of a file's metadata, to get a row's position
+                self.unread.add(symbol(column))
         filters = step.parts("partitionFilters")
         later = [part for part in filters if "subquery#" in part.java.toString()]
         listed = [part for part in filters if part not in later]
-        relation = Relation(step.java, listed, partitions, snapshot_key(step.java.relation()))
-        read = Read(stored, {key: Field(name) for key, name in names.items()})
-        return self._filtered([Branch(relation, read)], later)
+        relation = Relation(step.java, listed, partitions, snapshot_key(files))
+        if is_delta(files):
+            relation = replace(relation, connector="delta")
+        elif FIELD_ID in files.dataSchema().json():
+            relation = replace(relation, has_field_ids=True)
+        return self._filtered([Branch(relation, Read(stored, outputs))], later)
 
     def _scanned_by_iceberg(self, step: Tree) -> list[Branch]:
         """Translate an Iceberg scan. Filters on whole partitions have chosen its files already."""
         stored = {field.name: field.type for field in parse_type(step.java.schema().json())}
         outputs = {symbol(column): Field(column.java.name()) for column in step.output}
-        return [Branch(Relation(step.java, is_iceberg=True), Read(stored, outputs))]
+        return [Branch(Relation(step.java, connector="iceberg"), Read(stored, outputs))]
 
     def _union(self, step: Tree) -> list[Branch]:
         kinds = [[f.type for f in parse_type(side.java.schema().json())] for side in step.children]
@@ -260,25 +293,3 @@ def _left_to_spark(
 
 def _of_partitions(branch: Branch) -> bool:
     return set(fields_of(*branch.read.outputs.values())) <= branch.relation.partitions
-
-
-def _stored_columns(scan: Any) -> dict[str, pa.DataType]:
-    relation = scan.relation()
-    format, index = _class(relation.fileFormat()), _class(relation.location())
-    if ".delta." in format or ".delta." in index:
-        raise Unscannable("Delta's connector reads it; the table's path would be faster")
-    if format != _PARQUET:
-        raise Unscannable("it is not plain Parquet")
-    if index.rpartition(".")[2] not in _INDEXES:
-        raise Unscannable("its files are listed by a table format")
-    options = set(filter(None, relation.options().keys().mkString("\0").lower().split("\0")))
-    if unknown := options - _HARMLESS_OPTIONS:
-        raise Unscannable(f"it has the reader option '{min(unknown)}'")
-    text = scan.requiredSchema().json()
-    if "EXISTS_DEFAULT" in text or "_tmp_metadata_row_index" in text:
-        raise Unscannable("Spark's reader fills in a column")
-    return {field.name: field.type for field in parse_type(text)}
-
-
-def _class(instance: Any) -> str:
-    return str(instance.getClass().getName())

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 
 from sparksketch.catalyst.branches import Branch, Reading, Relation, translate_plan
+from sparksketch.catalyst.file_scans import FIELD_ID
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.predicates import parse_predicate
 from sparksketch.expressions.steps import Keep
@@ -65,7 +66,8 @@ def describe_reading(
 
     outputs = {name: expression(term) for name, term in terms.items()}
     steps = [Keep(parse_predicate(condition, lookup)) for condition in conditions]
-    return Reading([Branch(Relation(None), Read(columns, outputs, steps))])
+    relation = Relation(None, has_field_ids=FIELD_ID in frame.schema.json())
+    return Reading([Branch(relation, Read(columns, outputs, steps))])
 
 
 def _guarded(branch: Branch, terms: Mapping[str, Term]) -> Branch:

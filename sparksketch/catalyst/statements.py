@@ -91,6 +91,14 @@ def analysed_write(builder: Builder, text: str, arguments: Arguments) -> Tree | 
     )
 
 
+def rows_of(builder: Builder, text: str, arguments: Arguments = None) -> DataFrame | None:
+    """Return the rows that a query gives or a statement would write, or None. Nothing is run."""
+    if command := analysed_write(builder, text, arguments):
+        return builder.frame(Tree(command.java.query()))
+    given: Any = list(arguments) if isinstance(arguments, tuple) else arguments
+    return builder.spark.sql(text, given) if is_query(builder.spark, text) else None
+
+
 def _bound(builder: Builder, plan: Any, arguments: Arguments) -> Any:
     """Bind the arguments to the parameter markers of a parsed plan."""
     if not arguments:

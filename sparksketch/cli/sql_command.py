@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from sparksketch.cli.results.output import Output
 from sparksketch.cli.results.text import printable
 from sparksketch.errors import SketchError
 from sparksketch.naming import backticked, unique_names
+
+if TYPE_CHECKING:
+    from sparksketch.sources.source import Source
 
 
 @command(
@@ -39,10 +42,12 @@ def sql(
     spark = out.run.spark
     from sparksketch.catalyst.statements import query_frame
     from sparksketch.engine.obstacles import with_needed_columns
-    from sparksketch.sources.source import FrameSource, Source
+    from sparksketch.sources.source import FrameSource
 
     def answer(*sources: Source) -> None:
-        for name, source in zip(views, sources, strict=True):
+        for name, source in zip(
+            views, _narrowed(dict(zip(views, sources, strict=True)), text), strict=True
+        ):
             source.frame.createOrReplaceTempView(backticked(name))
         if explain:
             lines = ss.explain(text, **options).split("\n")
@@ -65,6 +70,23 @@ def sql(
     opened = [out.inputs.all_numbers(out.inputs.open([path]), text) for path in views.values()]
     out.inputs.refuse_unused_options()
     with_needed_columns(answer, *opened)
+
+
+def _narrowed(views: dict[str, Source], text: str) -> list[Source]:
+    """Plan the query on the views' outlines, and return each view with only the files it needs."""
+    from sparksketch.catalyst.statements import rows_of
+    from sparksketch.catalyst.trees import Builder, hidden_plan_reason
+    from sparksketch.sources.narrowing import narrowed
+    from sparksketch.spark.errors import unless_spark_fails
+
+    sources = list(views.values())
+    if sources and not hidden_plan_reason(sources[0].spark):
+        for name, source in views.items():
+            source.outline.createOrReplaceTempView(backticked(name))
+        with unless_spark_fails():  # the run itself reports a faulty query
+            if (query := rows_of(Builder(sources[0].spark), text)) is not None:
+                return [narrowed(source, query) for source in sources]
+    return sources
 
 
 def _views(pairs: list[str]) -> dict[str, str]:

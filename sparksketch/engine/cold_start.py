@@ -122,6 +122,6 @@ def is_too_small_to_compile(source: Source, scan: ScanPlan) -> bool:
     if len(files) > _FEW_FILES or size > SMALL_BYTES_FOR_A_CORE * scan.parallelism:
         return False
     try:  # Spark takes the columns' types from one file, and may misread another's
-        return len(footers.layouts_of(scan.spec.filesystems, [f.uri for f in files])) == 1
+        return len(footers.layouts_of(scan.spec.storages, [f.uri for f in files])) == 1
     except SketchError:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,24 +16,26 @@ from sparksketch.catalyst.stand_ins import with_stand_ins
 from sparksketch.catalyst.tables import JOIN_LIMITS, fill_functions, fill_small_side
 from sparksketch.engine.routes.arguments import MAX_VALUES, distinct_arguments
 from sparksketch.errors import Unscannable
-from sparksketch.parquet.scan import File, ReadSpec, Scan
+from sparksketch.parquet.scan import OPEN_COST, File, ReadSpec, Scan
 from sparksketch.sources.listing import files_to_read
 from sparksketch.sources.pruning import possible_files
 from sparksketch.sources.snapshot import OPEN, files_and_deletions
 from sparksketch.sources.source import PathSource, Source
 from sparksketch.spark import session
 from sparksketch.spark.columns import Term
-from sparksketch.spark.hadoop_settings import filesystems_for
+from sparksketch.spark.hadoop_settings import storages_for
 
 Report = Callable[[str], Any] | None  # what a task calls with a cause against the scan
 
+_BYTES_FOR_A_NEW_CORE = 256 << 20  # of files, which is a few seconds of work
 # With any of these on, Spark's reader returns rows or values that pyarrow's would not.
 _BLOCKING_SETTINGS = (
     "spark.sql.files.ignoreCorruptFiles",
     "spark.sql.files.ignoreMissingFiles",
-    "spark.sql.parquet.fieldId.read.enabled",
     "spark.sql.parquet.int96TimestampConversion",
 )
+# Delta's connector turns this on for the whole session. It does nothing to columns with no ids.
+_BY_IDS = "spark.sql.parquet.fieldId.read.enabled"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +48,8 @@ class ScanPlan:
     tables: Sequence[SparkFunctions | SmallSide]
     kinds: Sequence[str]  # of any snapshots among the relations
     spec: ReadSpec
-    parallelism: int
+    parallelism: int  # the cores at hand
+    most_parallelism: int  # with those that dynamic allocation may add
     least_tasks: int
 
     @property
@@ -101,7 +105,9 @@ class ScanPlan:
             for file in possible_files(self.files[branch.relation], branch.read.steps)
         ]
         spec = replace(self.spec, reads=[branch.read for branch in branches], report=report)
-        return Scan(spec, files, self.parallelism, self.least_tasks)
+        worthwhile = math.ceil(sum(file.size + OPEN_COST for file in files) / _BYTES_FOR_A_NEW_CORE)
+        parallelism = max(self.parallelism, min(worthwhile, self.most_parallelism))
+        return Scan(spec, files, parallelism, self.least_tasks)
 
 
 def plan_scan(source: Source, terms: Mapping[str, Term]) -> ScanPlan:
@@ -114,6 +120,10 @@ def plan_scan(source: Source, terms: Mapping[str, Term]) -> ScanPlan:
     for key in _BLOCKING_SETTINGS:
         if session.is_on(spark, key):
             raise Unscannable(f"{key} is on")
+    if any(branch.relation.has_field_ids for branch in reading.branches) and session.is_on(
+        spark, _BY_IDS
+    ):
+        raise Unscannable(f"{_BY_IDS} is on, and its columns have ids")
     listed = files_to_read(source, reading.branches)
     files = [file for found in listed.files.values() for file in found]
     sizes = {file.uri: file.size for file in files if not file.is_immutable}
@@ -123,7 +133,7 @@ def plan_scan(source: Source, terms: Mapping[str, Term]) -> ScanPlan:
         case_sensitive=session.is_on(spark, "spark.sql.caseSensitive"),
         widens=session.reads_narrower_types(spark),
         rebases=any(str(session.setting(spark, key)).upper() != "CORRECTED" for key in modes),
-        filesystems=filesystems_for(spark, files_and_deletions(files), sizes),
+        storages=storages_for(spark, files_and_deletions(files), sizes),
     )
     return ScanPlan(
         files=listed.files,
@@ -132,5 +142,6 @@ def plan_scan(source: Source, terms: Mapping[str, Term]) -> ScanPlan:
         kinds=listed.kinds,
         spec=spec,
         parallelism=session.parallelism(spark),
+        most_parallelism=session.most_parallelism(spark),
         least_tasks=int(session.setting(spark, "spark.sql.files.minPartitionNum") or 1),
     )

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparksketch.storage.locations import split_uri
+from sparksketch.storage.interface import Storages
 
 
-def aborting_files(filesystems: Mapping[str, Any], uris: Iterable[str]) -> list[str]:
+def aborting_files(storages: Storages, uris: Iterable[str]) -> list[str]:
     """List the files whose footers abort pyarrow. Each costs a fork, so ask only after a crash."""
     found = []
     for uri in uris if hasattr(os, "fork") else ():
-        root, path = split_uri(uri)
-        with suppress(OSError, ValueError, pa.ArrowException):  # the scan reports these itself
-            if _aborts(pq.read_metadata(path, filesystem=filesystems[root])):
+        # The scan reports these failures itself.
+        with suppress(OSError, ValueError, pa.ArrowException), storages.open(uri) as source:
+            if _aborts(pq.read_metadata(source.handle)):
                 found.append(uri)
     return found
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from sparksketch.arrow.buffers import Array, fixed_view
 from sparksketch.errors import SketchError
-from sparksketch.storage.locations import split_uri
+from sparksketch.storage.interface import Storages
 
 _MAGIC = 1681511377
 _WITHOUT_RUNS, _WITH_RUNS = 12346, 12347  # the cookies that begin a 32-bit bitmap
@@ -96,31 +96,32 @@ class DeletionReader:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return DeletionReader, ()  # the cache does not travel
 
-    def read(
-        self, deletions: Iterable[Deletion], rows: int, filesystems: Mapping[str, Any]
-    ) -> DeletedRows:
+    def read(self, deletions: Iterable[Deletion], rows: int, storages: Storages) -> DeletedRows:
         """Read which of a data file's rows are deleted, or raise SketchError if that fails."""
         deleted = DeletedRows(rows)
         for deletion in deletions:
             try:
-                for positions in self._positions(deletion, filesystems):
+                for positions in self._positions(deletion, storages):
                     deleted.add(positions)
             except (OSError, ValueError, KeyError, struct.error, pa.ArrowException) as error:
                 place = "the log" if isinstance(deletion, InlineVector) else deletion.uri
                 raise SketchError(f"cannot read the deleted rows in {place}: {error}") from None
         return deleted
 
-    def _positions(self, deletion: Deletion, filesystems: Mapping[str, Any]) -> Iterator[Array]:
+    def _positions(self, deletion: Deletion, storages: Storages) -> Iterator[Array]:
         if isinstance(deletion, InlineVector):
             yield from vector_positions(deletion.data, deletion.rows)
             return
-        root, path = split_uri(deletion.uri)
-        with filesystems[root].open_input_file(path) as handle:
+        with storages.open(deletion.uri) as source:
+            handle = source.handle
             if isinstance(deletion, StoredVector):
                 yield from vector_positions(_unframed(handle, deletion.offset), deletion.rows)
                 return
             file = pq.ParquetFile(
-                handle, read_dictionary=["file_path"], page_checksum_verification=True
+                handle,
+                read_dictionary=["file_path"],
+                pre_buffer=False,
+                page_checksum_verification=True,
             )
             for group in _groups_naming(file, deletion.data_file):
                 for batch in self._batches(file, deletion.uri, group):

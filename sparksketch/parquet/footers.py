@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from sparksketch.errors import SketchError
-from sparksketch.storage.locations import split_uri
+from sparksketch.storage.interface import Storages
 
 _REFUSED = b"sparksketch.refused"  # in a field's metadata: its type, which Spark's reader refuses
 _FOOTERS_AT_ONCE = 16
@@ -56,12 +56,12 @@ def refused_type(field: pa.Field) -> str | None:
     return (field.metadata or {}).get(_REFUSED, b"").decode() or next(filter(None, inner), None)
 
 
-def layouts_of(filesystems: Mapping[str, Any], uris: Iterable[str]) -> Layouts:
+def layouts_of(storages: Storages, uris: Iterable[str]) -> Layouts:
     """Read the footers of these files, and group the files by their columns."""
     found: Layouts = {}
     uris = list(uris)
     with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
-        for uri, layout in zip(uris, pool.map(partial(_layout, filesystems), uris), strict=True):
+        for uri, layout in zip(uris, pool.map(partial(_layout, storages), uris), strict=True):
             found.setdefault(layout, []).append(uri)
     return found
 
@@ -71,11 +71,10 @@ def combined(first: Layouts, second: Layouts) -> Layouts:
     return {key: first.get(key, []) + second.get(key, []) for key in first | second}
 
 
-def _layout(filesystems: Mapping[str, Any], uri: str) -> Layout:
-    root, path = split_uri(uri)
+def _layout(storages: Storages, uri: str) -> Layout:
     try:
-        with filesystems[root].open_input_file(path) as handle:
-            file = pq.ParquetFile(handle)
+        with storages.open(uri) as source:
+            file = pq.ParquetFile(source.handle)
             leaves = iter(file.schema.column(i) for i in range(len(file.schema)))
             schema = pa.schema([_as_spark_reads(field, leaves) for field in file.schema_arrow])
         by_spark = (file.metadata.metadata or {}).get(b"org.apache.spark.sql.parquet.row.metadata")

@@ -183,6 +183,14 @@ def is_compiled() -> bool:
     return is_stored(_list_pages, *_NO_LISTING)
 
 
+def chunk_range(column: Any) -> range:
+    """Return where a column chunk lies in its file, as its metadata says."""
+    start = column.data_page_offset
+    if column.has_dictionary_page and 0 < column.dictionary_page_offset < start:
+        start = column.dictionary_page_offset
+    return range(start, start + column.total_compressed_size)
+
+
 class ColumnChunk:
     """Reads the pages of one column in one row group."""
 
@@ -192,10 +200,8 @@ class ColumnChunk:
         """Locate the chunk. It may read up to `room` bytes ahead, and always does if remote."""
         self._handle, self.room, self._is_remote = handle, room, is_remote
         self._codec: str = column.compression
-        self._start: int = column.data_page_offset
-        if column.has_dictionary_page and 0 < column.dictionary_page_offset < self._start:
-            self._start = column.dictionary_page_offset
-        self._end = min(self._start + column.total_compressed_size, handle.size())
+        span = chunk_range(column)
+        self._start, self._end = span.start, min(span.stop, handle.size())
         self._fields = np.empty((_FIELDS, _FIELDS), np.int64)
         self._table = np.empty((_MOST_LISTED, len(Page._fields) - 1), np.int64)
         self.wants_every_page = room > 0  # if so, pages are read along with their headers
@@ -208,8 +214,12 @@ class ColumnChunk:
         at, usual = self._start, 0
         require(at >= 0, "it starts before the file")
         while at < self._end:
-            ahead = usual * _PAGES_IN_A_READ + usual // 4 if self.wants_every_page else 0
-            for page in self._pages_at(at, self.room if self._is_remote else min(ahead, self.room)):
+            ahead = usual * _PAGES_IN_A_READ + usual // 4
+            if self._is_remote:  # its bytes are on their way already, and are freed once passed
+                ahead = max(ahead, _HEADER_LENGTHS[1])
+            elif not self.wants_every_page:
+                ahead = 0
+            for page in self._pages_at(at, min(ahead, self.room)):
                 at, usual = page.start + page.stored, page.start + page.stored - at
                 if page.kind in (DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2):
                     yield page
@@ -230,7 +240,12 @@ class ColumnChunk:
             pages += [Page._make([*row, window]) for row in rows]
         if not window or pages[-1].start + pages[-1].stored <= at + size:
             return pages
-        return pages[:-1] or [pages[0]._replace(window=None)]
+        if len(pages) > 1:
+            return pages[:-1]
+        (page,) = pages  # a remote file frees the bytes that have been passed, so take them now
+        return [
+            page._replace(window=self._read(page.start, page.stored) if self._is_remote else None)
+        ]
 
     def _headers(self, data: Any, at: int) -> Any:
         """Return the numbers of the pages whose headers are in these bytes, which start at `at`."""

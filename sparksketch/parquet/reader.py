@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import accumulate, chain
@@ -18,8 +17,7 @@ from pyarrow import types
 
 from sparksketch.arrow.buffers import Array, Columns, binary_view, decoded, from_numpy, is_text
 from sparksketch.arrow.slices import Slices, as_array
-from sparksketch.arrow.spare_memory import keep_freed_memory
-from sparksketch.errors import SketchError, Unscannable
+from sparksketch.errors import Unscannable
 from sparksketch.expressions.record import Range
 from sparksketch.expressions.steps import Keep, Rows, columns_needed, through
 from sparksketch.expressions.tree import Expression, Field, evaluate_all, fields_of, may_match
@@ -27,18 +25,18 @@ from sparksketch.hashing.murmur import hash_bytes
 from sparksketch.hashing.values import Values, values_of
 from sparksketch.parquet import batch_sizes, conform
 from sparksketch.parquet.batch_sizes import BATCH_BYTES, BatchSizes, batch_rows
-from sparksketch.parquet.deletions import DeletedRows, DeletionReader
+from sparksketch.parquet.deletions import DeletedRows
 from sparksketch.parquet.flat import FlatColumn, decoded_type
-from sparksketch.parquet.pages import ColumnChunk, DamagedPage
+from sparksketch.parquet.pages import ColumnChunk, chunk_range
 from sparksketch.parquet.row_group import RowGroupReader, SeenEntries
-from sparksketch.parquet.scan import File, Piece, ReadSpec
+from sparksketch.parquet.scan import Piece, ReadSpec
 from sparksketch.sketches.protocol import Origin
+from sparksketch.storage.interface import OpenFile
 from sparksketch.storage.locations import split_uri
-from sparksketch.storage.schemes import storage_for
 
-DELETED_ROWS = pa.schema({"file": pa.int64(), "row": pa.int64()})
 _READ_BUFFER = 1 << 20  # without it, pyarrow loads each column of a row group whole
 _ALL_BUFFERS = 32 << 20
+_IDENTIFYING_BYTES = 4096  # at each end of a file
 _SELECTIVE = 0.05  # an optional filter is given up once it passes this share of a batch
 # Writers leave out a bound that is too long. Old pyarrow then gives zero or empty text for it.
 _HIDES_MISSING_BOUNDS = int(pa.__version__.partition(".")[0]) < 18
@@ -80,58 +78,13 @@ class Chunk:
             yield self.select(np.arange(first, min(first + step, self.rows)))
 
 
-def read_chunks(spec: ReadSpec, pieces: Iterable[Piece]) -> Iterator[Chunk]:
-    """Read pieces of files, apply the steps, and yield the outputs in bounded chunks."""
-    for piece in pieces:
-        with open_piece(spec, piece) as file:
-            for group in file.row_groups():
-                yield from file.chunks(group, file.read.outputs)
-
-
-@contextmanager
-def open_piece(spec: ReadSpec, piece: Piece) -> Iterator[ParquetPiece]:
-    """Open a piece's file. A failure to read becomes a SketchError or Unscannable naming it."""
-    keep_freed_memory()
-    uri = piece.file.uri
-    root, path = split_uri(uri)
-    try:
-        filesystem = spec.filesystems[root]
-        with filesystem.open_input_file(path) as handle:
-            if not piece.file.is_immutable:  # a table's log may misstate a size
-                if handle.size() != piece.file.size:
-                    raise SketchError(f"{uri} has changed size since it was listed")
-                now = (filesystem.get_file_info(path).mtime_ns or 0) // 10**6
-                if storage_for(root).has_changed(piece.file.modified, now):
-                    raise Unscannable("a file has been modified since it was listed")
-            yield ParquetPiece(spec, piece, handle)
-    except FileNotFoundError:
-        raise SketchError(f"{uri} was listed but is gone, or an executor cannot see it") from None
-    except Unscannable as reason:
-        raise spec.reported(Unscannable(f"{reason} ({uri})")) from None
-    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
-        if isinstance(error, DamagedPage) or "CRC checksum" in str(error):
-            raise SketchError(f"{uri} is damaged: a page fails its checksum") from None
-        # Spark reads some files that pyarrow refuses, and names those that nothing can read.
-        raise spec.reported(Unscannable(f"pyarrow cannot read {uri}: {error}")) from None
-
-
-def deleted_positions(
-    filesystems: Mapping[str, Any], files: Iterable[tuple[int, File]]
-) -> Iterator[Columns]:
-    """Yield the deleted rows of some numbered files, as columns of DELETED_ROWS."""
-    reader = DeletionReader()
-    for number, file in files:
-        root, path = split_uri(file.uri)
-        count = pq.read_metadata(path, filesystem=filesystems[root]).num_rows
-        for rows in reader.read(file.deletions, count, filesystems).positions():
-            yield {"file": from_numpy(np.full(len(rows), number)), "row": from_numpy(rows)}
-
-
 class ParquetPiece:
     """An open file, and the row groups of it that one task reads."""
 
-    def __init__(self, spec: ReadSpec, piece: Piece, handle: pa.NativeFile) -> None:
-        self.spec, self.piece, self.handle = spec, piece, handle
+    def __init__(self, spec: ReadSpec, piece: Piece, source: OpenFile) -> None:
+        self.spec, self.piece, self._source = spec, piece, source
+        self.handle = handle = source.handle
+        self._is_remote = spec.storages[split_uri(piece.file.uri).root].is_remote
         self.read = spec.reads[piece.file.read]
         file = pq.ParquetFile(handle, **_OPTIONS)
         self.metadata = file.metadata
@@ -168,7 +121,7 @@ class ParquetPiece:
     @cached_property
     def _deleted(self) -> DeletedRows:
         rows, spec = self.metadata.num_rows, self.spec
-        return spec.deletion_reader.read(self.piece.file.deletions, rows, spec.filesystems)
+        return spec.deletion_reader.read(self.piece.file.deletions, rows, spec.storages)
 
     def _old_calendar(self) -> bool:
         notes = self.metadata.metadata or {}
@@ -195,6 +148,20 @@ class ParquetPiece:
                 for condition in self.read.conditions
             ):
                 yield index
+
+    def expect_all(self) -> None:
+        """Have a remote file fetch ahead what `chunks` will read for all the groups and outputs."""
+        if self._is_remote:
+            names = columns_needed(self.read.steps, self.read.outputs.values())
+            self._expect(groups := list(self.row_groups()), names)
+            if not names & self._leaves.keys():  # as for a sample, which needs the file's identity
+                self._source.expect({n: [range(_IDENTIFYING_BYTES)] for n in groups[:1]})
+
+    def _expect(self, groups: Iterable[int], names: set[str]) -> None:
+        if self._is_remote:
+            leaves = [leaf for name in names & self._leaves.keys() for leaf in self._leaves[name]]
+            columns = {n: map(self.metadata.row_group(n).column, leaves) for n in groups}
+            self._source.expect({n: list(map(chunk_range, found)) for n, found in columns.items()})
 
     def _range(self, group: Any, name: str) -> Range | None:
         """Return a column's least and greatest stored value, if they order as Spark's values do.
@@ -253,6 +220,7 @@ class ParquetPiece:
         wanted = wanted & {*self.read.stored, *self.piece.file.constants}  # steps add the others
         needed = [wanted | columns_needed(filters[i:], ()) for i in range(len(filters) + 1)]
         tested = [columns_needed([step], ()) for step in filters]
+        self._expect([group], needed[0])
         reader, seen = self._reader(group, needed[0]), self._seen_entries(group, needed[0], outputs)
         is_selective = True
         while reader.advance():
@@ -307,6 +275,7 @@ class ParquetPiece:
                 numbers = np.concatenate([numbers, pick[1]])
             while len(rows):
                 if rows[0] >= (end := reader.start + reader.size):
+                    self._expect([] if reader.size else [group], needed)
                     reader.advance(to=int(rows[0]))
                     continue
                 if pick is not None and rows[-1] < end:  # the next may be in this batch too
@@ -341,12 +310,14 @@ class ParquetPiece:
         leaves = [leaf for name in kinds for leaf in self._leaves[name]]
         buffer = min(_READ_BUFFER, max(_ALL_BUFFERS // max(len(leaves), 1), 16 << 10))
         room = min(batch_sizes.BATCH_BYTES // 3, _ALL_BUFFERS // max(len(leaves), 1))
-        is_remote = storage_for(split_uri(self.piece.file.uri).root).is_remote
+        self._source.begin(index)
         flat = {}
         for name, kind in kinds.items():
             if kind is not None:
                 (leaf,) = self._leaves[name]
-                chunk = ColumnChunk(self.handle, group.column(leaf), room=room, is_remote=is_remote)
+                chunk = ColumnChunk(
+                    self.handle, group.column(leaf), room=room, is_remote=self._is_remote
+                )
                 flat[name] = FlatColumn(
                     chunk, self.metadata.schema.column(leaf), kind, group.num_rows
                 )
@@ -386,7 +357,8 @@ class ParquetPiece:
 def _identify(piece: Piece, handle: pa.NativeFile) -> int:
     """Hash a file's place and its two ends, so that other contents get another random stream."""
     size = handle.size()
-    ends = [handle.read_at(min(size, 4096), start) for start in (0, max(size - 4096, 0))]
+    length = min(size, _IDENTIFYING_BYTES)
+    ends = [handle.read_at(length, start) for start in (0, size - length)]
     return int(hash_bytes(b"".join([f"{size}:{piece.file.place}".encode(), *ends]))[0])
 
 

@@ -17,6 +17,7 @@ from sparksketch.expressions.steps import Keep, Step
 from sparksketch.expressions.tree import Expression, fields_of
 from sparksketch.parquet.deletions import Deletion, DeletionReader
 from sparksketch.parquet.mapping import TableColumn
+from sparksketch.storage.interface import Storages
 
 OPEN_COST = 256 << 10  # opening a file takes about as long as decoding this many bytes of it
 SMALLEST_TASK = 4 << 20
@@ -96,7 +97,7 @@ class ReadSpec:
     case_sensitive: bool
     widens: bool  # Spark 4 reads a file's int as a long and its float as a double; 3.5 refuses
     rebases: bool  # whether Spark would convert or refuse ancient dates in files of other writers
-    filesystems: Mapping[str, Any] = field(default_factory=dict)  # by "scheme://bucket"
+    storages: Storages = field(default_factory=Storages)
     report: Callable[[str], Any] | None = None  # called with a cause, to stop the other tasks
     ignores_repeats: bool = False  # whether repeated rows, and rows of only nulls, may be left out
     deletion_reader: DeletionReader = field(default_factory=DeletionReader)

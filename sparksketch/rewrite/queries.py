@@ -154,7 +154,7 @@ def explain(
     frame = given
     if is_text:
         with _explaining_clashes(given), statements.formatted(session, given, values) as text:
-            frame = _rows_of(Builder(session), text, args)
+            frame = statements.rows_of(Builder(session), text, args)
     if frame is None:
         reason = "it is not a query, a single INSERT or a CREATE TABLE … AS"
         return str(Verdict("the statement", not_rewritten(reason)))
@@ -164,14 +164,6 @@ def explain(
         verdicts = described(_planned(options, frame))
         return "\n".join(map(str, verdicts)) or "the query has nothing to rewrite"
     return str(Verdict(_WHOLE, not_rewritten(problems[0])))
-
-
-def _rows_of(builder: Builder, text: str, args: statements.Arguments) -> DataFrame | None:
-    """Return the rows that a query gives or a statement would write, or None. Nothing is run."""
-    if command := statements.analysed_write(builder, text, args):
-        return builder.frame(Tree(command.java.query()))
-    spark = builder.spark
-    return _spark_sql(spark, text, args) if statements.is_query(spark, text) else None
 
 
 def _spark_sql(spark: SparkSession, text: str, args: Any, /, **values: Any) -> DataFrame:

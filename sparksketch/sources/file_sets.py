@@ -18,6 +18,7 @@ from sparksketch.catalyst.trees import Builder, Tree, hidden_plan_reason
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.parquet.scan import File
 from sparksketch.sources import listing
+from sparksketch.sources.file_index import folders_of
 from sparksketch.sources.lakes.iceberg_tasks import planned_snapshot
 from sparksketch.sources.lakes.opening import open_table
 from sparksketch.sources.schemas import Schemas, is_type_mismatch
@@ -128,18 +129,12 @@ def _at_paths(source: PathSource, columns: Sequence[str]) -> FileSet:
         return FileSet(
             source=source, stored=source, files=files, roots=[table.root], table=table.id
         )
-    roots = [_root(source, path) for path in source.paths]
+    roots = [hadoop.folder_before_wildcards(source.spark, path) for path in source.paths]
     if isinstance(source, SnapshotSource) or not files:
         return FileSet(source=source, stored=source, files=files, roots=roots)
     schemas = Schemas(source.spark)
     source = schemas.with_columns(source, files, columns)
     return FileSet(source=source, stored=source, files=files, roots=roots, schemas=schemas)
-
-
-def _root(source: Source, path: str) -> str:
-    """Return the URI of a path, up to the first folder that has a wildcard."""
-    fixed = re.sub(r"(^|/)[^/]*(?<!\\)[*?\[{].*", r"\1", path, flags=re.S)
-    return hadoop.listed_form(source.spark, fixed or ".")
 
 
 def _table_behind(spark: SparkSession, leaf: Tree) -> FileSet:
@@ -157,7 +152,7 @@ def _table_behind(spark: SparkSession, leaf: Tree) -> FileSet:
     table = catalog.get().identifier().unquotedString() if catalog.isDefined() else None
     if table:
         index.refresh()  # a session keeps a table's listing, and other jobs may have written since
-    folders, rows = listing.folders_of(spark, relation), FrameSource(frame_of(spark, leaf.java))
+    folders, rows = folders_of(spark, relation), FrameSource(frame_of(spark, leaf.java))
     files = [file for folder in folders for file in folder.files]
     values = {f.uri: d.values for d in folders for f in d.files if kind == "CatalogFileIndex"}
     return FileSet(

@@ -12,28 +12,38 @@ from pyspark.sql import types as T
 
 from sparksketch.errors import OtherTypes, SketchError
 from sparksketch.sources.listing import load
+from sparksketch.sources.narrowing import needed_files
 from sparksketch.sources.source import ParquetSource, SnapshotSource
 from sparksketch.spark.errors import SPARK_ERRORS, explain, has_class, raise_if_cancelled
 from sparksketch.spark.files import as_pattern
+
+_FEW_FILES = 16  # are sooner checked than chosen among
 
 
 @dataclass(frozen=True)
 class TypeCheck:
     """Raises OtherTypes if a source's types may not hold its files' values, so it is reopened."""
 
+    files: int  # how many the source has
     _passed: set[tuple[str, frozenset[str] | None]] = field(default_factory=set)
 
     def __call__(self, source: ParquetSource) -> None:
-        """Check the source's files, or those in its focus, unless that has been done."""
-        if (key := (source.whole.schema.json(), source.focus)) not in self._passed:
-            _check(source)
+        """Check the files that the source may read, unless that has been done."""
+        uris = source.needed
+        if uris is None and source.conditions and self.files > _FEW_FILES:
+            uris = needed_files(source, source.outline)
+        if uris is not None and 2 * len(uris) > self.files:  # then listing them again costs more
+            uris = None
+        uris = source.focus or uris
+        if uris != frozenset() and (key := (source.whole.schema.json(), uris)) not in self._passed:
+            _check(source, uris)
             self._passed.add(key)
 
 
-def _check(source: ParquetSource) -> None:
+def _check(source: ParquetSource, uris: frozenset[str] | None) -> None:
     schema, conflict = source.whole.schema, None
-    paths = list(map(as_pattern, source.focus)) if source.focus else source.paths
-    options = {"recursiveFileLookup": "true"} if source.focus else {}  # so partitions are ignored
+    paths = list(map(as_pattern, uris)) if uris else source.paths
+    options = {"recursiveFileLookup": "true"} if uris else {}  # so partitions are ignored
     try:  # Spark merges only types that are the same, and needs no Python worker for it
         together = load(source.spark, paths, "parquet", None, mergeSchema="true", **options)
         if _agree(schema, together.schema):

@@ -62,13 +62,13 @@ def open_folders(spark: SparkSession, paths: Sequence[str]) -> Source:
             return merged
         raise
     files = hadoop.input_files(frame)
-    refuse_table_formats(spark, files)
+    refuse_table_formats(spark, files, paths)
     if hadoop.skips_files(frame, len(files)) and (advice := _about_subfolders(spark, paths, files)):
         log.warning(advice)  # the answer is still that of Spark's SQL
     if has_void and (merged := _merged(spark, paths, frame)):
         return merged  # other files may have values in such a column, which Spark would not see
     source = ParquetSource(frame, tuple(paths), reopen=cache(partial(_merged, spark, paths, frame)))
-    return replace(source, check_types=TypeCheck()) if len(files) > 1 else source
+    return replace(source, check_types=TypeCheck(len(files))) if len(files) > 1 else source
 
 
 def _every_file(spark: SparkSession, paths: Sequence[str]) -> list[str]:
@@ -83,7 +83,7 @@ def _about_subfolders(spark: SparkSession, paths: Sequence[str], listed: Sequenc
     """
     skipped = set(_every_file(spark, paths)).difference(listed)
     if not listed:
-        refuse_table_formats(spark, skipped)
+        refuse_table_formats(spark, skipped, paths)
     nested = sorted(uri for uri in skipped if uri.lower().endswith((".parquet", ".parq")))
     if not nested:
         return ""
@@ -128,7 +128,7 @@ def _merged(
     """
     listings = _listings(spark, paths)
     files = [file for listing in listings for file in listing.files if file.size]
-    refuse_table_formats(spark, [file.uri for file in files])
+    refuse_table_formats(spark, [file.uri for file in files], paths)
     try:
         refuse_hidden_partitions(files)
         layouts = read_layouts(spark, files)

@@ -14,27 +14,24 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from sparksketch.arrow.buffers import whole
-from sparksketch.catalyst.branches import VERIFY_CHECKSUMS, Branch, Relation
-from sparksketch.catalyst.options import internal_values, type_of
+from sparksketch.catalyst.branches import Branch, Relation
+from sparksketch.catalyst.file_scans import VERIFY_CHECKSUMS
 from sparksketch.catalyst.trees import Builder, hidden_plan_reason
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.parquet.scan import File
-from sparksketch.sources.lakes.iceberg_tasks import planned_snapshot
+from sparksketch.sources.file_index import folders_of, planned_files
+from sparksketch.sources.lakes import delta_tasks, iceberg_tasks
 from sparksketch.sources.snapshot import OPEN, Snapshot, unreadable_message
 from sparksketch.sources.source import ParquetSource, PathSource, SnapshotSource, Source
 from sparksketch.spark.columns import quoted
 from sparksketch.spark.files import input_files, listing_session
-from sparksketch.spark.jvm import elements, file_relation, in_session, printed
+from sparksketch.spark.jvm import file_relation, in_session
 from sparksketch.spark.results import collect_arrow
 
 _OWN_COLUMNS = ("path", "modificationTime", "length", "content")  # of the binaryFile source
 _HIDDEN = re.compile(r"(?!\.\.?$)[_.].*|.*\._COPYING_")  # names that Spark's listing may skip
 _BOOKKEEPING = re.compile(
     r"_SUCCESS|_(common_)?metadata|_(started|committed)_.*|_temporary|\..*\.crc"
-)
-_PATH = re.compile(r"\{path=(\w+:.*?); isDirectory=false", re.S)
-_STATUS = re.compile(
-    r"\{path=(\w+:.*?); isDirectory=false; length=([1-9]\d*);.*? modification_time=(\d+)", re.S
 )
 
 
@@ -84,8 +81,7 @@ def files_to_read(source: Source, branches: list[Branch]) -> Listed:
         if snapshot := _snapshot_of(source, relation):
             snapshots[relation], files = snapshot, list(snapshot.files)
         else:
-            filters = Builder(source.spark).sequence(relation.partition_filters)
-            files = _planned_files(source, relation.node, filters)
+            files = planned_files(source.spark, relation.node, _filters(source, relation))
         found[relation] = _wanted(source, files)
     branches = [_mapped(branch, snapshots.get(branch.relation)) for branch in branches]
     return Listed(found, branches, sorted({snapshot.kind for snapshot in snapshots.values()}))
@@ -102,35 +98,21 @@ def all_files(source: PathSource) -> Sequence[File]:
     return list_paths(source.spark, source.paths).files
 
 
-class PartitionFolder(NamedTuple):
-    """The files that share their partition values."""
-
-    values: str  # as Spark prints them
-    files: list[File]  # that are not empty, with no `constants`
-
-
-def folders_of(spark: SparkSession, relation: Any) -> list[PartitionFolder]:
-    """List all the files of a HadoopFsRelation, in a few round trips to the JVM."""
-    no_filters, found = Builder(spark).sequence([]), []
-    folders = relation.location().listFiles(no_filters, no_filters)
-    for place, text in enumerate(printed(spark, folders)):
-        files = [File(uri, int(size), int(time), {}) for uri, size, time in _STATUS.findall(text)]
-        if not 0 < len(files) == text.count("{path="):
-            files = [f for f in _from_statuses(spark, folders.apply(place).files(), {}) if f.size]
-        values = re.match(r"PartitionDirectory\(\[(.*?)\],\w+\(", text, re.S)
-        found.append(PartitionFolder(values[1] if values else "", files))
-    return found
-
-
 def _wanted(source: Source, files: Sequence[File]) -> list[File]:
     return [f for f in files if f.size and (source.focus is None or f.uri in source.focus)]
+
+
+def _filters(source: Source, relation: Relation) -> Any:
+    return Builder(source.spark).sequence(relation.partition_filters)
 
 
 def _snapshot_of(source: Source, relation: Relation) -> Snapshot | None:
     if relation.node is None and isinstance(source, SnapshotSource):
         return source.snapshot
-    if relation.is_iceberg:
-        return planned_snapshot(source.spark, relation.node)
+    if relation.connector == "iceberg":
+        return iceberg_tasks.planned_snapshot(source.spark, relation.node)
+    if relation.connector == "delta":
+        return delta_tasks.planned_snapshot(source.spark, relation.node, _filters(source, relation))
     return OPEN[relation.snapshot] if relation.snapshot else None
 
 
@@ -158,40 +140,6 @@ def _listed_files(source: ParquetSource, branch: Branch) -> tuple[list[File], Br
             raise Unscannable(f"'{name}' is both a partition and a column of the files")
     stored = {name: kind for name, kind in read.stored.items() if name not in partitions}
     return listing.files, branch._replace(read=replace(read, stored=stored))
-
-
-def _planned_files(source: Source, scan_node: Any, filters: Any) -> list[File]:
-    spark, focus = source.spark, source.focus
-    relation = scan_node.relation()
-    fields = [(f.name(), f.dataType(), type_of(f)) for f in relation.partitionSchema().fields()]
-    folders, files = relation.location().listFiles(filters, scan_node.dataFilters()), []
-    if focus is None:
-        in_focus = elements(folders)
-    else:  # a folder's values take several round trips to the JVM; its printed files take none
-        listed = [_PATH.findall(text) for text in printed(spark, folders)]
-        places = [i for i, uris in enumerate(listed) if not uris or not focus.isdisjoint(uris)]
-        in_focus = [folders.apply(place) for place in places]
-    for folder in in_focus:
-        row = folder.values()
-        constants = {
-            name: internal_values([row.get(i, java_type)], kind)[0]
-            for i, (name, java_type, kind) in enumerate(fields)
-        }
-        files += _from_statuses(spark, folder.files(), constants)
-    return files
-
-
-def _from_statuses(
-    spark: SparkSession, statuses: Any, constants: dict[str, pa.Scalar]
-) -> list[File]:
-    """Parse Hadoop's file statuses as printed, which spares trips to the JVM for each."""
-    found = [_STATUS.search(line) for line in printed(spark, statuses)]
-    if all(found):
-        return [File(m[1], int(m[2]), int(m[3]), constants) for m in found if m]
-    return [  # a file system that wraps another prints blanks
-        File(status.getPath().toString(), status.getLen(), status.getModificationTime(), constants)
-        for status in elements(statuses)
-    ]
 
 
 class Listing(NamedTuple):

@@ -17,18 +17,18 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparksketch.catalyst.branches import VERIFY_CHECKSUMS
+from sparksketch.catalyst.file_scans import VERIFY_CHECKSUMS
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.parquet import footers
 from sparksketch.parquet.deletions import PositionDeletes
 from sparksketch.parquet.mapping import ELEMENT, TableColumn
-from sparksketch.parquet.reader import DELETED_ROWS, deleted_positions
+from sparksketch.parquet.opening import DELETED_ROWS, deleted_positions
 from sparksketch.parquet.scan import File, partition_columns
 from sparksketch.sources.snapshot import Snapshot, files_and_deletions, unreadable_message
 from sparksketch.spark import files as hadoop
 from sparksketch.spark import session
 from sparksketch.spark.columns import quoted
-from sparksketch.spark.hadoop_settings import filesystems_for
+from sparksketch.spark.hadoop_settings import storages_for
 from sparksketch.spark.jvm import in_session
 from sparksketch.spark.results import local_frame, unless_problem
 from sparksketch.spark.tasks import map_tasks, reduce_tasks
@@ -49,9 +49,9 @@ class _Sort(NamedTuple):
 
 
 def read_layouts(spark: SparkSession, files: Sequence[File]) -> footers.Layouts:
-    """Have tasks read the files' footers, or raise Unscannable if pyarrow cannot reach them."""
+    """Have tasks read the files' footers, or raise Unscannable if we cannot reach them."""
     uris = list({file.uri: None for file in files})
-    work = partial(footers.layouts_of, filesystems_for(spark, uris))
+    work = partial(footers.layouts_of, storages_for(spark, uris))
     return (uris and reduce_tasks(spark, _shares(spark, uris), work, footers.combined)) or {}
 
 
@@ -229,7 +229,7 @@ def _with_file_facts(
 
 def _deleted(spark: SparkSession, files: Sequence[File]) -> DataFrame:
     """Return a frame with the `file` and `row` of each deleted row."""
-    work = partial(deleted_positions, filesystems_for(spark, files_and_deletions(files)))
+    work = partial(deleted_positions, storages_for(spark, files_and_deletions(files)))
     numbered = [(i, file._replace(statistics=None)) for i, file in enumerate(files)]
     rows = map_tasks(spark, _shares(spark, numbered), work, DELETED_ROWS)
     rows = rows.select(*[unless_problem(F.col(name)).alias(name) for name in DELETED_ROWS.names])

@@ -93,6 +93,7 @@ class ParquetSource(PathSource):
 
     # Raises if Spark would misread a file.
     check_types: Callable[[ParquetSource], None] = _nothing
+    needed: frozenset[str] | None = None  # the URIs of the only files that its query will read
 
     @cached_property
     def frame(self) -> DataFrame:

@@ -64,6 +64,12 @@ def listed_form(spark: SparkSession, path: str) -> str:
     return (LOCAL + os.path.normpath(inside) if root == LOCAL else uri).rstrip("/")
 
 
+def folder_before_wildcards(spark: SparkSession, path: str) -> str:
+    """Return the URI of a path, up to the first folder that has a wildcard."""
+    fixed = re.sub(r"(^|/)[^/]*(?<!\\)[*?\[{].*", r"\1", path, flags=re.S)
+    return listed_form(spark, fixed or ".")
+
+
 def listing_session(spark: SparkSession, paths: Sequence[str]) -> SparkSession:
     """Return a session in which to list these paths, with no job if they are local.
 

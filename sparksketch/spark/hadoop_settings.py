@@ -11,16 +11,15 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.fs
 from pyspark.sql import SparkSession
 
-from sparksketch.errors import SketchError, Unscannable
+from sparksketch.errors import SketchError, Unreachable, Unscannable
 from sparksketch.naming import backticked
-from sparksketch.spark.errors import unless_spark_fails
+from sparksketch.spark.errors import SPARK_ERRORS, unless_spark_fails
 from sparksketch.spark.jvm import jvm_class
 from sparksketch.spark.session import is_classic
-from sparksketch.storage.interface import Settings, Storage
+from sparksketch.storage.azure import BEARER_TOKEN, AzureStorage
+from sparksketch.storage.interface import Settings, Storage, Storages
 from sparksketch.storage.locations import split_uri
 from sparksketch.storage.schemes import SCHEMES, storage_for
 
@@ -31,38 +30,64 @@ def _hadoop_settings(spark: Any, storage: Storage) -> Settings | None:
         return {}
     if not is_classic(spark):
         return None
-    found = spark._jsparkSession.sessionState().newHadoopConf().getValByRegex(storage.hadoop_keys)
+    return settings_in(spark, spark._jsparkSession.sessionState().newHadoopConf(), storage.root)
+
+
+def settings_in(spark: Any, configuration: Any, root: str) -> Settings:
+    """Return what one of Hadoop's configurations says about a bucket."""
+    keys = configuration.getValByRegex(storage_for(root).hadoop_keys)
     mapper = jvm_class(spark, "com.fasterxml.jackson.databind.ObjectMapper")()
-    return dict(json.loads(mapper.writeValueAsString(found)))  # in one round trip
+    found = dict(json.loads(mapper.writeValueAsString(keys)))  # in one round trip
+    if isinstance(storage := storage_for(root, found), AzureStorage) and storage.needs_token:
+        found[BEARER_TOKEN] = _azure_token(spark, configuration, storage)
+    return found
+
+
+def _azure_token(spark: Any, configuration: Any, storage: AzureStorage) -> str:
+    """Have Hadoop's own provider sign in, so that the identity is Spark's whatever the platform."""
+    package = "org.apache.hadoop.fs.azurebfs"
+    try:
+        account = jvm_class(spark, f"{package}.AbfsConfiguration")(configuration, storage.host)
+        jvm_class(spark, f"{package}.oauth2.AzureADAuthenticator").init(account)
+        provider, uri = account.getTokenProvider(), jvm_class(spark, "java.net.URI")(storage.root)
+        jvm_class(spark, f"{package}.extensions.ExtensionHelper").bind(provider, uri, configuration)
+        return str(provider.getToken().getAccessToken())
+    except (*SPARK_ERRORS, TypeError):  # the second if the connector is absent
+        raise SketchError(
+            f"fs.azure.account.auth.type is set, and its provider gave no token for {storage.root}"
+        ) from None
 
 
 def session_storage(spark: SparkSession, root: str) -> Storage:
     """Return the storage at "scheme://bucket" with the session's settings, or raise Unscannable."""
-    if (settings := _hadoop_settings(spark, storage_for(root))) is None:
+    try:
+        settings = _hadoop_settings(spark, storage_for(root))
+    except SketchError as error:
+        raise Unscannable(str(error)) from None
+    if settings is None:
         raise Unscannable(f"Spark Connect does not show the settings that reach {root}")
     return storage_for(root, settings)
 
 
-def filesystems_for(
+def storages_for(
     spark: SparkSession, uris: Iterable[str], sizes: Mapping[str, int] | None = None
-) -> dict[str, Any]:
-    """Open pyarrow's file system for each bucket of these URIs, or raise Unscannable.
+) -> Storages:
+    """Return the storage of each bucket of these URIs, or raise Unscannable.
 
-    A bucket that cannot be reached costs only seconds. One file of each must exist, and have its
-    size in `sizes`, if Spark listed it with one.
+    A bucket that cannot be reached costs only seconds. A file of each must have its size in
+    `sizes`, if Spark listed it with one.
     """
-    found = {}
-    for root, uri in {split_uri(uri).root: uri for uri in uris}.items():
-        storage = session_storage(spark, root)
-        if storage.is_remote:
+    found = Storages()
+    for uri in {uri[: uri.find("/", uri.find(":") + 3)]: uri for uri in uris}.values():
+        root, path = split_uri(uri)
+        if root not in found:
+            found[root] = storage = session_storage(spark, root)
             try:
-                seen = storage.open_filesystem(patient=False).get_file_info(split_uri(uri).path)
-            except (SketchError, OSError, ValueError, pa.ArrowException) as error:
-                raise Unscannable(f"pyarrow cannot open {root}: {error}") from None
-            is_missing = seen.type == pyarrow.fs.FileType.NotFound
-            if is_missing or seen.size != (sizes or {}).get(uri, seen.size):
-                raise Unscannable(f"pyarrow does not see {uri} as Spark does")
-        found[root] = storage.open_filesystem()
+                storage.check(path, (sizes or {}).get(uri))
+            except SketchError as error:
+                raise Unscannable(str(error)) from None
+            except OSError as error:
+                raise Unreachable(f"cannot reach {root}: {error}") from None
     return found
 
 
@@ -78,7 +103,7 @@ def default_file_system(spark: Any) -> str:
 
 
 def store_uri(spark: SparkSession, store: str) -> str:
-    """Return where Spark would look for a store, if pyarrow can reach that storage."""
+    """Return where Spark would look for a store, if we can reach that storage."""
     if ":/" not in store and not store.startswith("~"):
         default = default_file_system(spark)
         if storage_for(root := split_uri(default).root).is_remote:

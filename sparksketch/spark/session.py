@@ -17,6 +17,9 @@ from pyspark.sql.utils import is_remote
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.spark.errors import SPARK_ERRORS, has_class, raise_if_cancelled
 
+_USUAL_CORES = 4  # of an executor that takes all of its machine's
+_MOST_TASKS = 2000  # each sends its own sketches
+
 
 def get_session(settings: Mapping[str, str] | None = None) -> SparkSession:
     """Return this thread's active session, or start one with these settings."""
@@ -115,6 +118,17 @@ def parallelism(spark: SparkSession) -> int:
         return spark.sparkContext.defaultParallelism
     tasks = spark.range(1 << 14).selectExpr("spark_partition_id() AS task")
     return int(tasks.selectExpr("max(task) + 1").collect()[0][0])
+
+
+def most_parallelism(spark: SparkSession) -> int:
+    """Return how many tasks could run at once if dynamic allocation gave all it may, or else 0."""
+    with suppress(Unscannable):
+        if is_on(spark, "spark.dynamicAllocation.enabled"):
+            keys = "spark.dynamicAllocation.maxExecutors", "spark.executor.cores", "spark.task.cpus"
+            executors, cores, cpus = (setting(spark, key) for key in keys)
+            slots = max(1, int(cores or _USUAL_CORES) // int(cpus or 1))
+            return min(int(executors or _MOST_TASKS) * slots, _MOST_TASKS)
+    return 0
 
 
 def setting(spark: SparkSession, key: str) -> str | None:

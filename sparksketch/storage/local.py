@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator
+import re
+import stat
+import uuid
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-import pyarrow.fs
+import pyarrow as pa
 
-from sparksketch.storage.interface import Storage
-from sparksketch.storage.lock import LOCK, busy
+from sparksketch.storage.interface import LOCK, FileInfo, OpenFile, Storage
 from sparksketch.storage.permissions import copy_permissions
 
-if TYPE_CHECKING:
-    from sparksketch.storage.folder import AtomicFolder
+
+class _LocalFile(OpenFile):
+    def __init__(self, path: str) -> None:
+        self._handle = pa.OSFile(path)
+
+    @property
+    def handle(self) -> pa.NativeFile:
+        return self._handle
+
+    @property
+    def info(self) -> FileInfo:
+        found = os.fstat(self._handle.fileno())
+        return FileInfo(found.st_size, found.st_mtime_ns)
+
+    def close(self) -> None:
+        self._handle.close()
+
+
+def is_draft_of(name: str, other: str) -> bool:
+    """Say whether `other` names a file that a writer made on its way to replacing this one."""
+    return bool(re.fullmatch(rf"\.+{re.escape(name.partition('.')[0])}[\w.-]*\.tmp", other))
 
 
 class LocalStorage(Storage):
@@ -24,49 +45,81 @@ class LocalStorage(Storage):
 
     is_remote = False
 
-    def open_filesystem(self, *, patient: bool = True) -> pyarrow.fs.FileSystem:
-        return pyarrow.fs.LocalFileSystem()
+    def open(self, path: str, size: int | None = None, ahead: Any = None) -> OpenFile:
+        return _LocalFile(path)
 
-    def for_deltalake(self, path: str) -> tuple[str, None]:
-        return Path(path).as_uri(), None
+    def read(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def info(self, path: str) -> FileInfo | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if not stat.S_ISDIR((found := os.stat(path)).st_mode):
+                return FileInfo(found.st_size, found.st_mtime_ns)
+        return None
+
+    def listing(self, folder: str) -> dict[str, FileInfo | None]:
+        return {name: self.info(f"{folder}/{name}") for name in self.names(folder)}
+
+    def names(self, folder: str) -> Collection[str]:
+        with suppress(FileNotFoundError):
+            return os.listdir(folder)
+        return []
+
+    def write(self, path: str, data: bytes, like: str | None = None) -> None:
+        parent, _, base = path.rpartition("/")
+        draft = f"{parent}/.{base}.tmp"
+        os.makedirs(parent, exist_ok=True)
+        self.delete(draft)  # one left by a killed writer would keep its mode
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if like else 0o666)) as file:
+            if like:
+                copy_permissions(like, draft)
+            file.write(data)
+        _sync(draft)
+        self.move(draft, path)
+
+    def move(self, path: str, to: str) -> None:
+        """Rename a file within its folder, and sync that to the disk."""
+        os.replace(path, to)
+        _sync(os.path.dirname(to))
+
+    def replace(self, path: str, old: bytes | None, new: bytes, like: str | None = None) -> bool:
+        """Replace a file safely, even on a network mount whose lock does not keep others out.
+
+        A writer saves a draft, deletes all other drafts, checks the file, and renames its draft. Of
+        two writers, the later to save its draft finds the other's draft and deletes it, or else
+        finds the file changed. So they cannot both succeed.
+        """
+        folder, _, name = path.rpartition("/")
+        draft = f"{folder}/.{name.partition('.')[0]}-{uuid.uuid4().hex}.tmp"
+        with suppress(FileNotFoundError):
+            self.write(draft, new, like)
+            for other in self.names(folder):
+                if is_draft_of(name, other) and f"{folder}/{other}" != draft:
+                    self.delete(f"{folder}/{other}")
+            if (self.read(path) if name in self.names(folder) else None) == old:
+                self.move(draft, path)
+                return True
+        self.delete(draft)
+        return False
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+    @contextmanager
+    def changing(self, folder: str) -> Iterator[None]:
+        import fcntl  # Windows has none, and a reader needs none
+
+        os.makedirs(folder, exist_ok=True)
+        with open(f"{folder}/{LOCK}", "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kernel frees it if we die
+            yield
 
     def has_changed(self, listed: int, now: int) -> bool:
         return now != listed
 
-    def names(self, folder: AtomicFolder, inside: str) -> Collection[str]:
-        with suppress(FileNotFoundError):  # far faster than a listing with sizes and times
-            return os.listdir(f"{folder.path}/{inside}")
-        return super().names(folder, inside)
-
-    def write(self, folder: AtomicFolder, name: str, data: bytes) -> None:
-        parent, _, base = (target := f"{folder.path}/{name}").rpartition("/")
-        draft, model = f"{parent}/.{base}.tmp", folder.permissions_model(name)
-        folder.filesystem.create_dir(parent)
-        with suppress(FileNotFoundError):
-            os.unlink(draft)  # one left by a killed writer would keep its mode
-        with open(draft, "xb", opener=partial(os.open, mode=0o600 if model else 0o666)) as file:
-            if model:
-                copy_permissions(model, draft)
-            file.write(data)
-        _sync(draft)
-        folder.filesystem.move(draft, target)
-        _sync(parent)
-
-    def move(self, folder: AtomicFolder, name: str, to: str) -> None:
-        os.replace(f"{folder.path}/{name}", f"{folder.path}/{to}")
-        _sync(folder.path)
-
-    @contextmanager
-    def lock(self, folder: AtomicFolder) -> Iterator[Callable[[], None]]:
-        import fcntl  # Windows has none, and a reader needs none
-
-        folder.filesystem.create_dir(folder.path)
-        with open(f"{folder.path}/{LOCK}", "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the kernel frees it if we die
-            except BlockingIOError:
-                raise busy(folder) from None
-            yield lambda: None
+    def for_deltalake(self, path: str) -> tuple[str, None]:
+        return Path(path).as_uri(), None
 
 
 def _sync(path: str) -> None:

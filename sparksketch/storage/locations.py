@@ -27,7 +27,7 @@ class Location(NamedTuple):
     """Where a file or folder is."""
 
     root: str  # "scheme://bucket", or LOCAL
-    path: str  # as pyarrow wants it
+    path: str  # which in a bucket starts with the name of that
 
 
 def split_uri(uri: str) -> Location:

@@ -15,23 +15,22 @@ import sparksketch as ss
 from sparksketch.engine import query, scan_plan
 from sparksketch.engine.routes import exchange, few_groups
 from sparksketch.spark import results
-from sparksketch.spark.hadoop_settings import filesystems_for
+from sparksketch.spark.hadoop_settings import storages_for
+from sparksketch.storage.interface import Storages
+from sparksketch.storage.local import LocalStorage
 from sparksketch.storage.locations import LOCAL
-from sparksketch.storage.schemes import storage_for
 
 
-class Faulty:
-    """A file system that strikes once in each of eight stages, and leaves a mark each time."""
+class Faulty(LocalStorage):
+    """A disk that strikes once in each of eight stages, and leaves a mark each time."""
 
-    def __init__(self, root, fault, marks):
-        self.real, self.fault, self.marks = storage_for(root).open_filesystem(), fault, marks
+    def __init__(self, fault, marks):
+        super().__init__(LOCAL)
+        self.fault, self.marks = fault, marks
 
-    def get_file_info(self, path):
-        return self.real.get_file_info(path)
-
-    def open_input_file(self, path):
+    def open(self, path, *_):
         if (task := TaskContext.get()) is None:  # the driver is taking a look
-            return self.real.open_input_file(path)
+            return LocalStorage.open(self, path)
         mark = self.marks / f"{self.fault}-{task.stageId()}"
         due = self.fault != "none" and len(list(self.marks.glob(f"{self.fault}-*"))) < 8
         if due and task.partitionId() == 2 and not mark.exists():
@@ -44,7 +43,7 @@ class Faulty:
                 next(p for p in psutil.Process().parents() if p.name() == "java").kill()
             if self.fault != "straggler":
                 os._exit(1)
-        return self.real.open_input_file(path)
+        return LocalStorage.open(self, path)
 
 
 def lose_executors():
@@ -80,8 +79,8 @@ if __name__ == "__main__":
     few_groups.DRIVER_BYTES = exchange.FEW_ENTRIES = 0  # as are the values of exact counts
     marks, report = Path(sys.argv[2]), {}
     for fault in ("none", "attempt", "worker", "straggler", "executor"):
-        scan_plan.filesystems_for = lambda *_, fault=fault: {LOCAL: Faulty(LOCAL, fault, marks)}
+        scan_plan.storages_for = lambda *_, fault=fault: Storages({LOCAL: Faulty(fault, marks)})
         report[fault] = answers(sys.argv[1])
-    scan_plan.filesystems_for = filesystems_for
+    scan_plan.storages_for = storages_for
     report["afterwards"] = answers(sys.argv[1], lose_executors)
     (marks / "report.json").write_text(json.dumps(report))

@@ -1,15 +1,12 @@
-"""pyarrow.fs against an S3 server on loopback.
+"""Questions and stores against an S3 server on loopback. `tests/connectors` has the real connector.
 
 PySpark does not ship Hadoop's S3 connector. In its place, Hadoop's view file system shows a local
 mirror under s3a://, so Spark lists and plans from the mirror while the scan reads the server.
 """
 
 import datetime
-import gc
 import logging
-import signal
 import socket
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -25,7 +22,6 @@ from table_writers import delta_delete, iceberg_delete, iceberg_table
 
 import sparksketch as ss
 from sparksketch.cli import main
-from sparksketch.storage import lock
 from sparksketch.store.read.on_spark import open_folder
 
 KEY, SECRET = "test-access-key", "test-secret-key"
@@ -85,7 +81,7 @@ def test_the_scan_reads_from_the_server(bucket, tmp_path, route):
 
 @pytest.mark.classic
 @pytest.mark.parametrize("trouble", ["missing", "refusing", "silent"])
-def test_storage_that_pyarrow_cannot_open_goes_to_spark(
+def test_storage_that_we_cannot_reach_goes_to_spark(
     bucket, tmp_path, route, setting, endpoint, trouble
 ):
     write(tmp_path / "t" / "a.parquet", v=[1, 2])
@@ -148,7 +144,7 @@ def test_a_store_in_a_bucket(bucket, tmp_path):
         ("connection.maximum", "7", "scan"),
         ("encryption.algorithm", "SSE-KMS", "scan"),
         ("encryption.algorithm", "CSE-KMS", "DataFrame"),
-        ("requester.pays.enabled", "true", "DataFrame"),
+        ("assumed.role.arn", "a role", "DataFrame"),
         ("some.future.setting", "on", "DataFrame"),
     ],
 )
@@ -163,17 +159,21 @@ def test_the_scan_runs_only_with_settings_that_it_can_follow(
     assert route() == expected
 
 
-@pytest.mark.parametrize("name", ["encryption.algorithm", "server-side-encryption-algorithm"])
-def test_a_store_is_not_written_in_plaintext(spark, bucket, tmp_path, setting, name):
-    bucket_name, client = bucket
+def test_a_store_is_not_written_with_less_protection(spark, bucket, tmp_path, setting):
+    name, client = bucket
     raw = write(tmp_path / "raw" / "a", day=[datetime.date(2026, 1, 1)], v=[1])
-    with setting(f"fs.s3a.{name}", "SSE-KMS"):
-        with pytest.raises(ss.SketchError, match=f"fs.s3a.{name} is set"):
-            ss.rollup(raw, f"s3a://{bucket_name}/store", time="day", top="v")
-        assert client.list_objects_v2(Bucket=bucket_name)["KeyCount"] == 0
-        with setting(f"fs.s3a.bucket.{bucket_name}.{name}", ""):
-            open_folder(spark, f"s3a://{bucket_name}/store").write("file", b"text")
-        assert open_folder(spark, f"s3a://{bucket_name}/store").read("file") == b"text"
+    with (
+        setting("fs.s3a.encryption.algorithm", "CSE-KMS"),
+        pytest.raises(ss.SketchError, match="algorithm is set"),
+    ):
+        ss.rollup(raw, f"s3a://{name}/store", time="day", top="v")
+    assert client.list_objects_v2(Bucket=name)["KeyCount"] == 0
+    with setting("fs.s3a.encryption.algorithm", "SSE-KMS"):
+        ss.rollup(raw, f"s3a://{name}/store", time="day", top="v")
+    for entry in client.list_objects_v2(Bucket=name)["Contents"]:
+        assert (
+            client.head_object(Bucket=name, Key=entry["Key"])["ServerSideEncryption"] == "aws:kms"
+        )
 
 
 @pytest.mark.classic
@@ -218,26 +218,6 @@ def test_remote_output_replaces_only_an_earlier_result(bucket, tmp_path, capfd, 
     assert (out / "day=1" / "part-0.parquet").exists()
 
 
-def test_ctrl_c_during_an_upload_leaves_a_whole_file(spark, bucket):
-    folder = open_folder(spark, f"s3://{bucket[0]}/store")
-    folder.write("manifest.json", b"old")
-    real = folder.filesystem
-
-    class Interrupted:
-        def open_output_stream(self, *arguments, **options):
-            stream = real.open_output_stream(*arguments, **options)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            time.sleep(0.2)
-            return stream
-
-    folder.filesystem = Interrupted()
-    with pytest.raises(KeyboardInterrupt):
-        folder.write("manifest.json", b"new")
-    gc.collect()
-    folder.filesystem = real
-    assert folder.read("manifest.json") == b"new"
-
-
 def test_a_store_on_a_default_file_system_in_a_bucket_can_forget(bucket, tmp_path, setting):
     name, client = bucket
     days = [datetime.date(2026, 1, day) for day in (1, 2)]
@@ -247,25 +227,6 @@ def test_a_store_on_a_default_file_system_in_a_bucket_can_forget(bucket, tmp_pat
         assert ss.forget("/store", end=days[0]).rows == 1
     assert rows(ss.query(f"s3a://{name}/store", distinct="v")) == [(1, 1, 1)]
     assert sum(bool(e["Size"]) for e in client.list_objects_v2(Bucket=name)["Contents"]) == 3
-
-
-def test_a_live_lease_keeps_a_writer_out_and_a_dead_one_does_not(spark, bucket, monkeypatch):
-    monkeypatch.setattr(lock, "LEASE_SECONDS", 2.0)
-    folder = open_folder(spark, f"s3://{bucket[0]}/store")
-    with (
-        folder.locked(),
-        pytest.raises(ss.SketchError, match="another rollup"),
-        folder.locked(),
-    ):
-        pass
-    folder.write(".lock/killed", b"")
-    time.sleep(3.1)
-    with folder.locked() as check:
-        (claim,) = folder.listing(".lock")
-        assert claim != "killed"
-        monkeypatch.setattr(folder, "listing", lambda _: {})
-        with pytest.raises(ss.SketchError, match="taken over"):
-            check()
 
 
 def test_credentials_in_a_path_are_refused_and_not_repeated(spark):

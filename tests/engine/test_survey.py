@@ -4,9 +4,8 @@ import os
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.fs
 import pytest
-from helpers import write
+from helpers import ON_DISK, write
 
 from sparksketch.engine.query import Query
 from sparksketch.engine.routes.survey import survey
@@ -22,7 +21,7 @@ def surveyed(folder, parts, kind=None, steps=()):
     paths = [write(folder / f"{n:02}", **columns) for n, columns in enumerate(parts)]
     kinds = {"k": pa.int64(), "v": kind or pa.int64()}
     read = Read(kinds, {name: Field(name) for name in kinds}, steps)
-    spec = ReadSpec([read], False, True, False, {"file://": pyarrow.fs.LocalFileSystem()})
+    spec = ReadSpec([read], False, True, False, ON_DISK)
     files = [File(f"file:{path}", os.path.getsize(path), is_immutable=True) for path in paths]
     key, value = (Input(name, name, kind) for name, kind in kinds.items())
     return survey(Scan(spec, files, 1), Query({"": ExactCount(inputs=(value,))}, [key]))

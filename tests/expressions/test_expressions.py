@@ -18,7 +18,7 @@ from sparksketch.errors import Unscannable
 from sparksketch.expressions import letter_case
 from sparksketch.expressions.functions import FUNCTIONS
 from sparksketch.expressions.tree import Call, parts_of
-from sparksketch.parquet.reader import read_chunks
+from sparksketch.parquet.opening import read_chunks
 from sparksketch.sources.source import FrameSource
 from sparksketch.spark.columns import top_level
 from sparksketch.spark.errors import SPARK_ERRORS

@@ -4,13 +4,12 @@ import os
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.fs
 import pytest
-from helpers import write
+from helpers import ON_DISK, write
 
 from sparksketch.expressions.tree import Field
 from sparksketch.parquet import batch_sizes
-from sparksketch.parquet.reader import read_chunks
+from sparksketch.parquet.opening import read_chunks
 from sparksketch.parquet.scan import File, Piece, Read, ReadSpec
 
 LIMIT = 1 << 20
@@ -49,8 +48,7 @@ def test_decoded_batches_are_bounded_and_hold_every_row(tmp_path, monkeypatch, c
     path = write(tmp_path / "a", options, v=values)
     facts = os.stat(path)
     file = File(f"file:{path}", facts.st_size, facts.st_mtime_ns // 10**6, {})
-    systems = {"file://": pyarrow.fs.LocalFileSystem()}
-    recipe = ReadSpec([Read({"v": values.type}, {"v": Field("v")})], False, True, False, systems)
+    recipe = ReadSpec([Read({"v": values.type}, {"v": Field("v")})], False, True, False, ON_DISK)
     chunks = read_chunks(recipe, [Piece(file, 0, 0, file.size)])
     parts = [chunk.columns["v"].take(np.arange(chunk.rows)) for chunk in chunks]
     assert pa.concat_arrays(parts).equals(values)

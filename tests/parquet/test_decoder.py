@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
-from helpers import write
+from helpers import ON_DISK, write
 
 from sparksketch.arrow.buffers import decoded, whole
 from sparksketch.errors import SketchError, Unscannable
@@ -18,7 +17,7 @@ from sparksketch.expressions.steps import Keep
 from sparksketch.expressions.tree import Call, Field
 from sparksketch.hashing import arrays
 from sparksketch.parquet import batch_sizes, codecs, pages
-from sparksketch.parquet.reader import open_piece, read_chunks
+from sparksketch.parquet.opening import open_piece, read_chunks
 from sparksketch.parquet.scan import File, Piece, Read, ReadSpec
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
@@ -33,10 +32,9 @@ def our_snappy(monkeypatch):
 
 def spec_of(path, stored, steps=(), **options):
     read = Read(stored, {"v": Field("v")}, steps)
-    systems = {"file://": pyarrow.fs.LocalFileSystem()}
     size = os.path.getsize(path)
     piece = Piece(File(f"file:{path}", size, is_immutable=True), 0, 0, size)
-    return replace(ReadSpec([read], False, True, False, systems), **options), piece
+    return replace(ReadSpec([read], False, True, False, ON_DISK), **options), piece
 
 
 def joined(parts, kind):

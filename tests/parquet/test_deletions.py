@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
+from helpers import ON_DISK
 from table_writers import framed, vector
 
 from sparksketch import SketchError
@@ -24,8 +24,8 @@ SETS = {
 
 
 def read(*given, rows=ROWS):
-    filesystems = {"file://": pyarrow.fs.LocalFileSystem()}
-    return deletions.DeletionReader().read(given, rows, filesystems)
+    storages = ON_DISK
+    return deletions.DeletionReader().read(given, rows, storages)
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -61,9 +61,9 @@ def test_position_deletes_of_several_files(tmp_path, monkeypatch, cached):
     monkeypatch.setattr(deletions, "_CACHED_ROWS", cached)
     listed = pa.table({"file_path": list("aaabbbbcb"), "pos": [0, 1, 2, 3, 4, 4, 5, 6, 7]})
     pq.write_table(listed, file := tmp_path / "d.parquet", row_group_size=4)
-    reader, filesystems = deletions.DeletionReader(), {"file://": pyarrow.fs.LocalFileSystem()}
+    reader, storages = deletions.DeletionReader(), ON_DISK
     for name, expected in {"a": [0, 1, 2], "b": [3, 4, 5, 7], "c": [6], "d": []}.items():
-        deleted = reader.read([PositionDeletes(str(file), name, 9)], 8, filesystems)
+        deleted = reader.read([PositionDeletes(str(file), name, 9)], 8, storages)
         assert np.flatnonzero(deleted.mask(0, 8)).tolist() == expected
 
 

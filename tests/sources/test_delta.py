@@ -16,8 +16,7 @@ from table_writers import delta_add, delta_commit, delta_delete, delta_metadata,
 
 import sparksketch as ss
 from sparksketch import SketchError
-from sparksketch.catalyst import branches as catalyst
-from sparksketch.sources.lakes import delta
+from sparksketch.sources.lakes import delta_format
 from sparksketch.sources.lakes import opening as tables
 from sparksketch.sources.source import FrameSource
 
@@ -177,7 +176,7 @@ def test_a_name_or_a_comment_is_not_a_type(tmp_path, name, either_route):
 def test_a_type_that_cannot_be_read_is_found_at_any_depth(inner, name):
     array = {"type": "array", "elementType": {"type": "struct", "fields": [inner]}}
     nested = field("c", {"type": "map", "keyType": "string", "valueType": array})
-    assert delta._Columns([nested], "none").unreadable == {"c": f"it has a {name} type"}
+    assert delta_format.DeltaColumns([nested], "none").unreadable == {"c": f"it has a {name} type"}
 
 
 @pytest.mark.parametrize("mode", ["name", "id"])
@@ -249,17 +248,6 @@ def test_views_in_a_query(orders, tmp_path, lines, route, connect):
 def test_a_result_is_not_saved_inside_the_table(orders, run):
     result = run("distinct", orders, "-c", "id", "--output", orders / "out")
     assert "overlaps the input" in result.err
-
-
-@pytest.mark.classic
-def test_a_dataframe_of_deltas_connector_is_told_of_the_path(spark, events, monkeypatch, caplog):
-    def as_delta(instance, name=catalyst._class):
-        return name(instance).replace("execution.datasources.parquet.", "delta.Delta")
-
-    monkeypatch.setattr(catalyst, "_class", as_delta)
-    caplog.set_level("INFO", "sparksketch")
-    ss.count_distinct(spark.read.parquet(events), "user")
-    assert "the table's path would be faster" in caplog.text
 
 
 def test_a_damaged_log_is_named(tmp_path, spark):

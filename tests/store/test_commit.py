@@ -1,20 +1,19 @@
 """Replacing the manifest, when nothing keeps two writers apart."""
 
 import itertools
+from contextlib import suppress
 
-from sparksketch import SketchError
+from sparksketch.storage.local import LocalStorage
 from sparksketch.store.format import commit
 
 
-class Disk:
-    """A store's folder. `before` runs ahead of each operation, to kill or to let others in."""
-
-    uri = "the store"
+class Disk(LocalStorage):
+    """A folder. `before` runs ahead of each operation, to kill or to let others in."""
 
     def __init__(self, files=None, before=lambda: None):
         self.files, self.before = {} if files is None else files, before
 
-    def names(self, folder=""):
+    def names(self, folder):
         self.before()
         return [n.rpartition("/")[2] for n in self.files if n.rpartition("/")[0] == folder]
 
@@ -22,7 +21,7 @@ class Disk:
         self.before()
         return self.files[name]
 
-    def write(self, name, data):
+    def write(self, name, data, like=None):
         self.before()
         self.files[name] = data
 
@@ -37,19 +36,20 @@ class Disk:
         self.files.pop(name, None)
 
 
+MANIFEST = f"store/{commit.MANIFEST}"
+
+
 def test_two_commits_in_every_order_never_both_succeed():
     """Without a lock. The second writer runs whole between any two steps of the first."""
     outcomes = set()
     for step, lasting in itertools.product(range(10), range(10)):
-        files = {commit.MANIFEST: (start := b"start")}
+        files = {MANIFEST: (start := b"start")}
         winners = []
 
         def publish(name, before, files=files, winners=winners, start=start):
-            try:
-                commit.Commit(Disk(files, before), start, 1).publish(name)
-                winners.append(name)
-            except (SketchError, StopIteration):
-                pass
+            with suppress(StopIteration):
+                if Disk(files, before).replace(MANIFEST, start, name):
+                    winners.append(name)
 
         def interrupt(steps=itertools.count(), step=step, lasting=lasting):  # noqa: B008
             if next(steps) == step:
@@ -57,7 +57,7 @@ def test_two_commits_in_every_order_never_both_succeed():
 
         publish(b"first", interrupt)
         assert len(winners) <= 1
-        assert files[commit.MANIFEST] == (winners or [start])[0]
+        assert files[MANIFEST] == (winners or [start])[0]
         outcomes.add(tuple(winners))
     assert outcomes == {(b"first",), (b"second",), ()}
 

@@ -47,7 +47,7 @@ class Reading:
             is_empty = True
         if is_empty:
             raise SketchError(f"there is no {self.format.upper()} data at {named(self.paths)}")
-        refuse_table_formats(self.spark, files := input_files(frame))
+        refuse_table_formats(self.spark, files := input_files(frame), self.paths)
         return frame, files
 
     def lines(self, files: Sequence[str], **options: str) -> DataFrame:

@@ -14,7 +14,8 @@ from sparksketch.arrow.buffers import decoded, from_numpy
 from sparksketch.errors import Unscannable
 from sparksketch.expressions.tables import as_written
 from sparksketch.expressions.tree import evaluate_all, fields_of
-from sparksketch.parquet.reader import Chunk, open_piece, read_chunks
+from sparksketch.parquet.opening import open_piece, read_chunks
+from sparksketch.parquet.reader import Chunk
 from sparksketch.parquet.scan import DRIVER_BYTES, Piece, ReadSpec, Scan, partition_columns
 from sparksketch.spark.tasks import reduce_tasks
 from sparksketch.values.index import HashIndex

@@ -27,7 +27,7 @@ def naming_a_crash(spark: SparkSession, planned: ScanPlan) -> Iterator[None]:
             raise
         uris = sorted({file.uri for file in planned.all_files})
         tasks = [uris[i :: planned.parallelism] for i in range(planned.parallelism)]
-        work = partial(aborting_files, planned.spec.filesystems)
+        work = partial(aborting_files, planned.spec.storages)
         if found := reduce_tasks(spark, tasks, work, operator.add):
             raise SketchError(f"{min(found)} is damaged: its footer is not valid") from error
         raise

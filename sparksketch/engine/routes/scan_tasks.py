@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sparksketch.engine.routes.unions import reading_files_once
-from sparksketch.parquet.reader import Chunk, read_chunks
+from sparksketch.parquet.opening import read_chunks
+from sparksketch.parquet.reader import Chunk
 from sparksketch.parquet.scan import Piece, ReadSpec, Scan
 
 

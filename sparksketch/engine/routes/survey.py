@@ -21,7 +21,8 @@ from sparksketch.engine.query import Query
 from sparksketch.hashing.values import Values
 from sparksketch.measures.measure import Input
 from sparksketch.parquet.batch_sizes import BATCH_ROWS
-from sparksketch.parquet.reader import Chunk, open_piece
+from sparksketch.parquet.opening import open_piece
+from sparksketch.parquet.reader import Chunk
 from sparksketch.parquet.scan import Scan
 from sparksketch.values.identities import is_number
 from sparksketch.values.index import HashIndex

@@ -18,7 +18,8 @@ from sparksketch.engine.routes.route import Route
 from sparksketch.engine.routes.scan import ScanRoute
 from sparksketch.errors import SketchError
 from sparksketch.expressions.steps import Keep
-from sparksketch.parquet.reader import Chunk, ParquetPiece, open_piece
+from sparksketch.parquet.opening import naming_the_file, opened_in_turn
+from sparksketch.parquet.reader import Chunk, ParquetPiece
 from sparksketch.parquet.scan import Piece, ReadSpec
 from sparksketch.questions.sampling.cutoffs import ONE_PASS_QUOTA, Cutoffs, Keying, find_cutoffs
 from sparksketch.questions.sampling.design import WEIGHT_COLUMN, Design
@@ -77,8 +78,8 @@ def _sampled(
                 yield {n: found.chunk.columns[n].take(found.rows) for n in columns}, found.weights
 
     def rows() -> Iterator[Columns]:
-        for piece in pieces:
-            with open_piece(spec, piece) as file:
+        for file in opened_in_turn(spec, pieces, expects_all=False):
+            with naming_the_file(spec, file.piece):
                 for group in file.row_groups():
                     for taken, weights in parts(file, group):
                         plain = {name: decoded(column) for name, column in taken.items()}

@@ -7,22 +7,22 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import pyarrow.fs
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparksketch.errors import SketchError
+from sparksketch.storage.interface import Storage
 
 
 class LogFolder(NamedTuple):
     """A table's `_delta_log`."""
 
-    filesystem: pyarrow.fs.FileSystem
+    storage: Storage
     path: str
 
     def actions(self, file: str) -> list[dict[str, Any]]:
         """Return the actions in one of its JSON files."""
-        with self.filesystem.open_input_stream(file) as stream:
-            return [json.loads(line) for line in stream.read().splitlines() if line.strip()]
+        return [json.loads(line) for line in self.storage.read(file).splitlines() if line.strip()]
 
 
 def partition_texts(
@@ -41,8 +41,9 @@ def partition_texts(
 
 def _additions(log: LogFolder, version: int) -> Iterator[dict[str, Any]]:
     """Yield the `add` actions up to this version, newest first, and then those in sidecars."""
-    files = log.filesystem.get_file_info(pyarrow.fs.FileSelector(log.path, recursive=True))
-    names = {file.path.removeprefix(f"{log.path}/") for file in files if file.size}
+    files = log.storage.listing(log.path)
+    files |= {f"_sidecars/{n}": f for n, f in log.storage.listing(f"{log.path}/_sidecars").items()}
+    names = {name for name, file in files.items() if file and file.size}
     numbered = [name for name in names if re.fullmatch(r"\d{20}\..*(json|parquet)", name)]
     ordered = sorted((name for name in numbered if int(name[:20]) <= version), reverse=True)
     for name in (*ordered, *(name for name in names if re.fullmatch("_sidecars/[^.].*", name))):
@@ -50,8 +51,6 @@ def _additions(log: LogFolder, version: int) -> Iterator[dict[str, Any]]:
         if name.endswith(".json"):
             actions = log.actions(path)
         else:
-            with log.filesystem.open_input_file(path) as handle:
-                actions = (
-                    pq.ParquetFile(handle).read(["add.path", "add.partitionValues"]).to_pylist()
-                )
+            file = pq.ParquetFile(pa.BufferReader(log.storage.read(path)))
+            actions = file.read(["add.path", "add.partitionValues"]).to_pylist()
         yield from (action["add"] for action in actions if action.get("add"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pyspark.sql import SparkSession
@@ -25,6 +25,13 @@ _LOGS = {
     "_delta_log": _Log("delta"),
     "metadata": _Log("iceberg", r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?"),
 }
+# In a bucket each look is a request. So only some folders within a path are looked at, and one
+# above it only if the names suggest a table: a partition, a date, or a format's own folder.
+_FOLDERS_OF_A_DEPTH = 8
+_INSIDE_A_TABLE = re.compile(
+    r"[^/]/([^/]*=[^/]*|[\d-]+|[a-zA-Z\d]{2}|data|bucket-\d+|_change_data)$"
+)
+_HUDI_FILE = re.compile(r"_\d+-\d+-\d+_\d{14,17}\.parquet$")
 
 
 def formats_at(spark: SparkSession, folder: str) -> list[str]:
@@ -32,9 +39,10 @@ def formats_at(spark: SparkSession, folder: str) -> list[str]:
     return [kind for _, kind in _tables_in(spark, [folder])]
 
 
-def refuse_table_formats(spark: SparkSession, uris: Iterable[str]) -> None:
-    """Raise if any of these files lies inside a table's root."""
-    for root, kind in _tables_in(spark, _folders_above(uris)):
+def refuse_table_formats(spark: SparkSession, uris: Iterable[str], paths: Sequence[str]) -> None:
+    """Raise if any of these files, which were found at these paths, lies inside a table's root."""
+    tops = {files.folder_before_wildcards(spark, path) for path in paths}
+    for root, kind in _tables_in(spark, _possible_roots(uris, tops)):
         remedy = way_to_read(kind)
         if kind in ("delta", "iceberg"):
             remedy += " as the only path, and choose rows with where"
@@ -66,17 +74,34 @@ def _holds(spark: SparkSession, folder: str, name_pattern: str) -> bool:
     return any(re.fullmatch(pattern, split_uri(uri).path) for uri in files.contents(spark, folder))
 
 
-def _folders_above(uris: Iterable[str]) -> list[str]:
-    places = {uri: split_uri(uri) for uri in uris}
-    local = [path for root, path in places.values() if root == LOCAL]
-    # A link may lead into a table.
-    parents = {(LOCAL, LOCAL + path.rpartition("/")[0]) for path in (*local, *real_paths(local))}
-    parents |= {
-        (root, uri.rpartition("/")[0]) for uri, (root, _) in places.items() if root != LOCAL
-    }
-    folders: set[str] = set()
-    for root, folder in parents:
-        while len(folder) >= len(root) and folder not in folders:
-            folders.add(folder)
-            folder = folder.rpartition("/")[0]
+def _possible_roots(uris: Iterable[str], tops: set[str]) -> list[str]:
+    """List the folders to look at. On a disk that is all of them, even through a link."""
+    local, remote = [], {}
+    for uri in uris:
+        if uri.startswith("file:"):
+            local.append(split_uri(uri).path)
+        else:
+            remote[uri.rpartition("/")[0]] = uri
+    parents = {path.rpartition("/")[0] for path in (*local, *real_paths(local))}
+    folders = {folder for parent in parents for folder in _upwards(LOCAL + parent, LOCAL)}
+    by_depth: dict[int, set[str]] = {}
+    for parent, uri in remote.items():
+        is_within, inner = uri not in tops, uri
+        for folder in _upwards(parent, split_uri(uri).root):
+            if not (
+                is_within or inner == uri or _INSIDE_A_TABLE.search(inner) or _HUDI_FILE.search(uri)
+            ):
+                break
+            (by_depth.setdefault(folder.count("/"), set()) if is_within else folders).add(folder)
+            is_within, inner = is_within and folder not in tops, folder
+    for level in map(sorted, by_depth.values()):
+        step = max(1, (len(level) - 1) / (_FOLDERS_OF_A_DEPTH - 1))
+        folders.update(level[round(n * step)] for n in range(min(len(level), _FOLDERS_OF_A_DEPTH)))
+        folders.update(tops.intersection(level))
     return sorted(folders)
+
+
+def _upwards(folder: str, root: str) -> Iterator[str]:
+    while len(folder) >= len(root):
+        yield folder
+        folder = folder.rpartition("/")[0]

@@ -5,14 +5,12 @@ from __future__ import annotations
 import gzip
 import json
 import re
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.fs
 from pyspark.sql import SparkSession
 
 from sparksketch.errors import SketchError
-from sparksketch.spark.hadoop_settings import filesystems_for
+from sparksketch.spark.hadoop_settings import storages_for
+from sparksketch.storage.interface import Storage, Storages
 from sparksketch.storage.locations import full_uri, split_uri
 
 _NUMBERED = r"(?:v(\d+)|(\d+)-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?"
@@ -26,7 +24,7 @@ class TableFiles:
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         self._spark = spark
-        self._filesystems: dict[str, Any] = {}
+        self._storages = Storages()
         self._moved_from: str | None = None
         is_file = re.search(r"\.metadata\.json(\.gz)?$", path)
         self.metadata_file = path if is_file else self._current(f"{path}/metadata")
@@ -52,22 +50,21 @@ class TableFiles:
             return self.root + uri.removeprefix(self._moved_from)
         return uri
 
-    def _filesystem(self, uri: str) -> Any:
-        if (root := split_uri(uri).root) not in self._filesystems:
-            self._filesystems |= filesystems_for(self._spark, [uri])
-        return self._filesystems[root]
+    def _storage(self, uri: str) -> Storage:
+        if (root := split_uri(uri).root) not in self._storages:
+            self._storages |= storages_for(self._spark, [uri])
+        return self._storages[root]
 
     def _exists(self, uri: str) -> bool:
-        return bool(self._filesystem(uri).get_file_info(split_uri(uri).path).is_file)
+        return self._storage(uri).info(split_uri(uri).path) is not None
 
     def read(self, uri: str) -> bytes:
         """Read a whole file."""
         try:
-            with self._filesystem(uri).open_input_file(split_uri(uri).path) as handle:
-                return bytes(handle.read())
+            return self._storage(uri).read(split_uri(uri).path)
         except FileNotFoundError:
             raise SketchError(f"{uri}, a part of an Iceberg table, does not exist") from None
-        except (OSError, pa.ArrowException) as error:
+        except OSError as error:
             raise SketchError(f"cannot read {uri}: {error}") from None
 
     def _current(self, folder: str) -> str:
@@ -76,8 +73,7 @@ class TableFiles:
         Without a catalog, a commit is a rename to `v<n>.metadata.json`: the last is current.
         With one, files are named `<n>-<uuid>`, and a commit that failed leaves its file behind.
         """
-        selector = pyarrow.fs.FileSelector(split_uri(folder).path)
-        names = [file.base_name for file in self._filesystem(folder).get_file_info(selector)]
+        names = self._storage(folder).names(split_uri(folder).path)
         matches = list(filter(None, (re.fullmatch(_NUMBERED, name) for name in names)))
         highest = max(int(match[1] or match[2]) for match in matches)
         newest = sorted(match[0] for match in matches if int(match[1] or match[2]) == highest)

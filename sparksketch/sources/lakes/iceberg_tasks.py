@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from typing import Any
 
+from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
-from sparksketch.errors import Unscannable
+from sparksketch.catalyst.file_scans import class_of
+from sparksketch.errors import SketchError, Unscannable
 from sparksketch.parquet.deletions import Deletion, PositionDeletes, StoredVector
 from sparksketch.parquet.scan import File
 from sparksketch.sources.lakes.iceberg_schema import NAME_MAPPING, IcebergColumns, Json
-from sparksketch.sources.snapshot import Snapshot
+from sparksketch.sources.snapshot import Snapshot, files_and_deletions
+from sparksketch.spark.hadoop_settings import session_storage, settings_in
 from sparksketch.spark.jvm import elements, jvm_class
 from sparksketch.storage.locations import split_uri
 from sparksketch.storage.schemes import storage_for
+
+# Iceberg's own clients ignore Hadoop's settings. Each acts as Hadoop would with these.
+_CLOUD_CLIENTS = {
+    "aws.s3.S3FileIO": {},
+    "gcp.gcs.GCSFileIO": {"fs.gs.auth.type": "APPLICATION_DEFAULT"},
+}
+_ACCESS_PROPERTIES = (
+    r"s3\.(?!write|delete|multipart|staging|retry)|client\.|gcs\.|glue\.lakeformation"
+)
 
 
 def planned_snapshot(spark: SparkSession, node: Any) -> Snapshot:
@@ -23,9 +36,13 @@ def planned_snapshot(spark: SparkSession, node: Any) -> Snapshot:
     if not node.runtimeFilters().isEmpty():
         raise Unscannable("its files depend on a subquery")
     table = node.table().table()
-    schema = jvm_class(spark, "org.apache.iceberg.SchemaParser").toJson(
-        node.scan().expectedSchema()
-    )
+    if class_of(table).endswith(".RESTTable"):  # whose plans may come with credentials
+        raise Unscannable("its catalog plans its scans")
+    try:
+        wanted = node.scan().projection()
+    except Py4JError:  # it has this name only in the connectors for Spark 4.1 on
+        wanted = node.scan().expectedSchema()
+    schema = jvm_class(spark, "org.apache.iceberg.SchemaParser").toJson(wanted)
     columns = IcebergColumns(json.loads(schema), table.properties().get(NAME_MAPPING))
     if any(
         column.id is None or column.id > 2**31 - 200 for column in columns.mapping.members.values()
@@ -47,12 +64,34 @@ def planned_snapshot(spark: SparkSession, node: Any) -> Snapshot:
             mentions[file.uri, found["start"]] += 1
     if max(mentions.values(), default=0) > 1:
         raise Unscannable("the table names one file twice")
-    roots = {split_uri(uri).root for uri in files}
-    # The scan reaches a bucket as Hadoop would, which a catalog may overrule.
-    prefixes = tuple(key for root in roots for key in storage_for(root).iceberg_keys)
-    if prefixes and (own := [key for key in table.io().properties() if key.startswith(prefixes)]):
-        raise Unscannable(f"its catalog sets {min(own)}")
+    for root in {split_uri(uri).root for uri in files_and_deletions(list(files.values()))}:
+        if storage_for(root).is_remote:
+            _require_same_access(spark, table.io(), root)
     return Snapshot("an Iceberg table", columns.schema, list(files.values()), columns.mapping)
+
+
+def _require_same_access(spark: SparkSession, io: Any, root: str) -> None:
+    """Raise unless a table's FileIO reaches a bucket as the session's Hadoop settings do."""
+    kind, properties = class_of(io).removeprefix("org.apache.iceberg."), dict(io.properties())
+    if kind == "io.ResolvingFileIO":  # it turns to Hadoop if it lacks the cloud's own library
+        kind = io.ioClass(f"{root}/").getName().removeprefix("org.apache.iceberg.")
+    if kind == "hadoop.HadoopFileIO":
+        settings = settings_in(spark, io.getConf(), root)
+    elif kind not in _CLOUD_CLIENTS:
+        raise Unscannable(f"its catalog reads through {kind}")
+    elif own := [key for key in properties if re.match(_ACCESS_PROPERTIES, key)]:
+        raise Unscannable(f"its catalog sets {min(own)}")
+    elif "credentials" in dir(io) and not io.credentials().isEmpty():
+        raise Unscannable("its catalog hands out credentials")
+    else:
+        settings = _CLOUD_CLIENTS[kind]
+    ours, theirs = session_storage(spark, root), storage_for(root, settings)
+    try:
+        is_same = ours.is_reached_as(theirs)
+    except SketchError as error:
+        raise Unscannable(str(error)) from None
+    if not is_same:
+        raise Unscannable(f"its catalog reaches {root} with other settings than the session's")
 
 
 def _file(columns: IcebergColumns, task: Json) -> File:

@@ -11,7 +11,7 @@ from types import ModuleType
 
 from pyspark.sql import SparkSession
 
-from sparksketch.errors import SketchError, Unscannable, log
+from sparksketch.errors import SketchError, Unreachable, Unscannable, log
 from sparksketch.naming import backticked
 from sparksketch.sources.lakes.detection import formats_at, way_to_read
 from sparksketch.sources.snapshot import Snapshot, Unsupported
@@ -43,6 +43,8 @@ def open_table(spark: SparkSession, path: str) -> Source | None:
         _refuse_twin_names(spark, snapshot)
     except (Unsupported, Unscannable) as reason:
         if (source := _by_connector(spark, kind, uri, str(reason))) is None:
+            if isinstance(reason, Unreachable):
+                raise SketchError(f"cannot read the {kind.title()} table {uri}: {reason}") from None
             raise SketchError(
                 f"the {kind.title()} table {uri} needs Spark's connector for {kind.title()}, and "
                 f"this session has none: {reason}"

@@ -1,4 +1,4 @@
-"""Replacing the manifest safely, even when the writer's lock does not keep others out."""
+"""Replacing the manifest, so that of two writers at most one succeeds."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ MANIFEST = "manifest.json"
 PREVIOUS = "manifest.previous.json"
 DATA = "data"
 LEDGERS = "ledger"
-# A writer's next manifest, or draft, until it is renamed into place.
-TEMPORARY_MANIFEST = re.compile(r"\.+manifest[\w.-]*\.tmp")
 # Version 1 put no generation in a name. A file being written has a dot before and .tmp after.
 _OURS = re.compile(r"\.?part-(?:(\d+)-[0-9a-f]{8}-)?[0-9a-f]{32}\.(?:parquet|arrows)(?:\.tmp)?")
 
@@ -31,42 +29,25 @@ class Commit:
         self._storage, self._current = storage, current
         self.generation = generation
         self.prefix = f"part-{generation}-{uuid.uuid4().hex[:8]}-"
-        self._draft = f".manifest-{uuid.uuid4().hex}.tmp"
 
     def publish(self, manifest: bytes, keep_previous: bool = True) -> None:
-        """Replace the manifest, unless another writer has done so since it was read.
-
-        A writer saves a draft, deletes all other drafts, checks the manifest, and renames its
-        draft. Of two writers, the later to save its draft finds the other's draft and deletes it,
-        or else finds the manifest changed. So they cannot both succeed.
-        """
-        storage, draft = self._storage, self._draft
-        try:
-            storage.write(draft, manifest)
-            for name in storage.names():
-                if TEMPORARY_MANIFEST.fullmatch(name) and name != draft:
-                    storage.delete(name)
-            self.require_unchanged()
-            if keep_previous and self._current:
-                storage.write(PREVIOUS, self._current)
-            else:
-                storage.delete(PREVIOUS)
-            storage.move(draft, MANIFEST)
-        except FileNotFoundError:
-            raise self._overtaken() from None
+        """Replace the manifest, unless another writer has done so since it was read."""
+        storage = self._storage
+        if keep_previous and self._current:
+            storage.write(PREVIOUS, self._current)
+        else:
+            storage.delete(PREVIOUS)
+        if not storage.replace(MANIFEST, self._current, manifest):
+            raise self._overtaken()
 
     def require_unchanged(self) -> None:
-        """Give up, deleting this writer's files, if another has replaced the manifest."""
+        """Give up if another writer has replaced the manifest."""
         storage = self._storage
         if (storage.read(MANIFEST) if MANIFEST in storage.names() else None) != self._current:
             raise self._overtaken()
 
     def _overtaken(self) -> SketchError:
-        self._storage.delete(self._draft)
-        self.abandon()
-        return SketchError(
-            f"another writer changed {self._storage.uri} meanwhile, so nothing was saved; run again"
-        )
+        return SketchError(f"another writer changed {self._storage.uri} meanwhile; run again")
 
     def abandon(self) -> None:
         """Delete this writer's files. Never call it after a `publish` that may have succeeded."""

@@ -10,12 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyarrow.fs import FileType
 
 from sparksketch.errors import SketchError
 from sparksketch.storage.folder import AtomicFolder
-from sparksketch.storage.lock import LOCK
-from sparksketch.store.format.commit import DATA, LEDGERS, MANIFEST, TEMPORARY_MANIFEST, file_name
+from sparksketch.storage.interface import LOCK, RequestFailed
+from sparksketch.storage.local import is_draft_of
+from sparksketch.store.format.commit import DATA, LEDGERS, MANIFEST, file_name
 from sparksketch.store.format.ledger import Ledger
 from sparksketch.store.format.manifest import DataFile, Manifest, digest
 
@@ -37,14 +37,14 @@ class Folder(AtomicFolder):
 
     def current(self) -> tuple[bytes | None, Manifest | None]:
         """Return the bytes of the manifest, and what `manifest` returns."""
-        if self.filesystem.get_file_info(self.path).type == FileType.File:
+        if self.storage.info(self.path) is not None:
             raise SketchError(f"{self.uri} is a file, not a sparksketch store")
         names = self.names()
         if MANIFEST in names:
             data = self.read(MANIFEST)
             return data, Manifest.from_bytes(data, f"{self.uri}/{MANIFEST}")
         if others := sorted(
-            name for name in names if name != LOCK and not TEMPORARY_MANIFEST.fullmatch(name)
+            name for name in names if name != LOCK and not is_draft_of(MANIFEST, name)
         ):
             raise SketchError(
                 f"{self.uri} is not a sparksketch store: it holds '{others[0]}' and no {MANIFEST}"
@@ -78,12 +78,12 @@ class Folder(AtomicFolder):
                     f"{self._name(file)} is missing. Restore it from a copy; on a cluster, keep "
                     "the store where the driver and every executor can reach it"
                 )
-            touched = info.mtime_ns != file.modified
+            touched = info.modified != file.modified
             if info.size != file.size or (
                 touched and digest(self.read(f"{DATA}/{file.name}")) != file.digest
             ):
                 raise self._damaged(file)
-            file.modified = info.mtime_ns
+            file.modified = info.modified
 
     def write_data(self, table: pa.Table, prefix: str, measures: int) -> DataFile:
         """Write a data file that has `measures` measures, for the commit with this prefix."""
@@ -108,11 +108,15 @@ class Folder(AtomicFolder):
     def read_data(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
         """Read these columns of a data file, or all, checked against their checksums."""
         try:
-            with self.filesystem.open_input_file(f"{self.path}/{DATA}/{file.name}") as handle:
-                parquet = pq.ParquetFile(handle, page_checksum_verification=True)
+            with self.storage.open(f"{self.path}/{DATA}/{file.name}", file.size) as source:
+                parquet = pq.ParquetFile(
+                    source.handle, pre_buffer=False, page_checksum_verification=True
+                )
                 table = parquet.read(columns, use_threads=False)
             return table.select(columns) if columns else table
         except (OSError, KeyError, pa.ArrowException) as error:
+            if isinstance(error, RequestFailed):
+                raise SketchError(f"cannot read {self._name(file)}: {error}") from None
             raise self._damaged(file) from error
 
     def stored_rows(self, files: Iterable[DataFile]) -> Counter[tuple[int, int]]:

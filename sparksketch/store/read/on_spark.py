@@ -39,7 +39,7 @@ def open_folder(spark: SparkSession, store: PathLike) -> Folder:
     root = split_uri(store := store_uri(spark, os.fspath(store))).root
     folder = Folder(store, settings := store_settings(spark, root))
     if settings is None:
-        folder.write_obstacle = "this Spark Connect server hides whether the bucket is encrypted"
+        folder.write_obstacle = "this Spark Connect server hides the settings for this storage"
     return folder
 
 

@@ -36,8 +36,8 @@ def current_state(folder: Folder, manifest: Manifest) -> tuple[Manifest, Ledger]
 class Transaction:
     """One writer's change, made by `changing`. Until `commit`, readers see the store as it was."""
 
-    def __init__(self, folder: Folder, check_lock: Callable[[], None], start: Settings | None):
-        self.folder, self._check_lock = folder, check_lock
+    def __init__(self, folder: Folder, start: Settings | None):
+        self.folder = folder
         data, manifest = folder.current()
         if start and (manifest is None or manifest.is_blank):
             # This marks the folder as a store before any data goes in.
@@ -98,9 +98,13 @@ class Transaction:
         )
         replaced = self.manifest.file_names() - manifest.file_names()
         manifest.retired = [] if erase else sorted(replaced)
-        self._check_lock()
         self._published = True  # a commit that fails may yet have landed, so nothing is deleted
-        self._commit.publish(manifest.to_bytes(), keep_previous=not erase)
+        try:
+            self._commit.publish(manifest.to_bytes(), keep_previous=not erase)
+        except SketchError:  # but the manifest that is there now says which files are wanted
+            self.manifest = self.folder.manifest() or self.manifest
+            self._sweep()
+            raise
         self.manifest = manifest
         self._sweep()
 
@@ -117,12 +121,12 @@ class Transaction:
 
 @contextmanager
 def changing(folder: Folder, start: Settings | None = None) -> Iterator[Transaction]:
-    """Lock the store for one change. Given settings, an empty folder becomes a store."""
+    """Open the store for one change. Given settings, an empty folder becomes a store."""
     with folder.errors():
         if folder.manifest() is None and not start:  # a stranger's folder gets no lock file
             raise SketchError(f"there is no store at {folder.uri}")
-        with folder.locked() as check_lock:
-            transaction = Transaction(folder, check_lock, start)
+        with folder.locked():
+            transaction = Transaction(folder, start)
             try:
                 yield transaction
             finally:

@@ -1,13 +1,13 @@
-"""Tables that Iceberg's own connector writes and reads. It is installed beside Spark 3.5."""
+"""Tables that Iceberg's own connector writes and reads."""
 
 import pytest
+from clouds import has_connector
 from helpers import bag, everything
 from pyspark.sql import functions as F
 
 import sparksketch as ss
 
-pytest.importorskip("snowpark_connect_deps_iceberg")
-pytestmark = pytest.mark.classic
+pytestmark = pytest.mark.skipif(not has_connector("iceberg"), reason="this Spark has no connector")
 ROWS = """
     SELECT id, int(id % 3) AS shop, date_add(DATE'2026-01-01', int(id % 2)) AS day,
            timestamp_seconds(id * 3600) AS ts, named_struct('a', int(id % 5), 'b', 'x') AS s
