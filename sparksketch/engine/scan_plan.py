@@ -135,6 +135,9 @@ def plan_scan(source: Source, terms: Mapping[str, Term]) -> ScanPlan:
         rebases=any(str(session.setting(spark, key)).upper() != "CORRECTED" for key in modes),
         storages=storages_for(spark, files_and_deletions(files), sizes),
     )
+    latest = max((file.modified for file in files if not file.is_immutable), default=0)
+    for storage in spec.storages.values():
+        storage.let_times_settle(latest)
     return ScanPlan(
         files=listed.files,
         branches=listed.branches,

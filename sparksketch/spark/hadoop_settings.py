@@ -35,12 +35,30 @@ def _hadoop_settings(spark: Any, storage: Storage) -> Settings | None:
 
 def settings_in(spark: Any, configuration: Any, root: str) -> Settings:
     """Return what one of Hadoop's configurations says about a bucket."""
-    keys = configuration.getValByRegex(storage_for(root).hadoop_keys)
-    mapper = jvm_class(spark, "com.fasterxml.jackson.databind.ObjectMapper")()
-    found = dict(json.loads(mapper.writeValueAsString(keys)))  # in one round trip
+    found = _written_in(spark, configuration, root)
     if isinstance(storage := storage_for(root, found), AzureStorage) and storage.needs_token:
         found[BEARER_TOKEN] = _azure_token(spark, configuration, storage)
     return found
+
+
+def _written_in(spark: Any, configuration: Any, root: str) -> dict[str, str]:
+    keys = configuration.getValByRegex(storage_for(root).hadoop_keys)
+    mapper = jvm_class(spark, "com.fasterxml.jackson.databind.ObjectMapper")()
+    return dict(json.loads(mapper.writeValueAsString(keys)))  # in one round trip
+
+
+def _require_hadoop_to_agree(spark: Any, storage: Storage) -> None:
+    """Raise if Hadoop has kept a client that it made under other settings."""
+    root, first = storage.root, storage.settings
+    with unless_spark_fails():  # there may be no connector
+        path = jvm_class(spark, "org.apache.hadoop.fs.Path")(f"{root}/")
+        kept = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()).getConf()
+        first = _written_in(spark, kept, root) if kept else first
+    if not storage_for(root, first).is_reached_as(storage):
+        raise SketchError(
+            f"the settings for {root} have changed since Hadoop first reached it, and Hadoop keeps "
+            "the earlier ones"
+        )
 
 
 def _azure_token(spark: Any, configuration: Any, storage: AzureStorage) -> str:
@@ -83,6 +101,8 @@ def storages_for(
         if root not in found:
             found[root] = storage = session_storage(spark, root)
             try:
+                if storage.is_remote:
+                    _require_hadoop_to_agree(spark, storage)
                 storage.check(path, (sizes or {}).get(uri))
             except SketchError as error:
                 raise Unscannable(str(error)) from None

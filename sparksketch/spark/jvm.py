@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparksketch.spark.session import has_session_tags, is_classic
 
+_BETWEEN = "\0\x1f\x02"  # items, whose own text may hold a NUL
 _FEW_ITEMS, _MOST_PIECES = 16, 200
 _PIECE = 2500  # characters, of up to 3 bytes each
 
@@ -28,14 +29,14 @@ def printed(spark: SparkSession, sequence: Any) -> list[str]:
     """
     size = sequence.size()
     if size < _FEW_ITEMS:
-        return list(sequence.mkString("\0").split("\0")) if size else []
+        return list(sequence.mkString(_BETWEEN).split(_BETWEEN)) if size else []
     text = jvm_class(spark, "java.lang.StringBuilder")()
-    sequence.addString(jvm_class(spark, "scala.collection.mutable.StringBuilder")(text), "\0")
+    sequence.addString(jvm_class(spark, "scala.collection.mutable.StringBuilder")(text), _BETWEEN)
     length = text.length()
     can_be_cut = length < _MOST_PIECES * _PIECE and text.codePointCount(0, length) == length
     step = _PIECE if can_be_cut else length
     pieces = [text.substring(at, min(at + step, length)) for at in range(0, length, step)]
-    return "".join(pieces).split("\0")
+    return "".join(pieces).split(_BETWEEN)
 
 
 def file_relation(spark: SparkSession, leaf: Any) -> Any:

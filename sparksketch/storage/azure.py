@@ -72,8 +72,15 @@ class AzureStorage(ObjectStorage):
         return Client(options | unsigned, self._credentials())
 
     def is_reached_as(self, other: Storage) -> bool:
-        token = {BEARER_TOKEN: ""}  # a provider may give a new one each time
-        return {**(self.settings or {}), **token} == {**(other.settings or {}), **token}
+        def own(storage: Storage) -> dict[str, str]:
+            return {
+                key: value
+                for key, value in (storage.settings or {}).items()
+                if key != BEARER_TOKEN  # a provider may give a new one each time
+                and (self.host in key or ".dfs." not in key)  # else it is another account's
+            }
+
+        return own(self) == own(other)
 
     def _credentials(self) -> dict[str, str]:
         assert self.settings is not None

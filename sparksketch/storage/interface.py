@@ -131,6 +131,12 @@ class Storage(ABC):
     def has_changed(self, listed: int, now: int) -> bool:
         """Say whether a file has changed, from its times in milliseconds: as listed, and now."""
 
+    def let_times_settle(self, latest: int) -> None:  # noqa: B027
+        """Wait until `has_changed` would notice any change to a file listed with this time.
+
+        Every task then reads the same version of it, or fails.
+        """
+
     @abstractmethod
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str] | None]:
         """Return the URI and the options with which the `deltalake` library opens a table."""

@@ -6,6 +6,7 @@ obstore retries throttling, server errors, timeouts and broken connections by it
 from __future__ import annotations
 
 import re
+import time
 import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +31,8 @@ from sparksketch.storage.read_ahead import ReadAhead, RemoteFile, Response
 _PATIENT = {"connect_timeout": "10s", "read_timeout": "60s", "timeout": "30m"}
 _HASTY = {"connect_timeout": "2s", "timeout": "3s"}
 _RETRIES, _HASTY_RETRIES = timedelta(minutes=2), timedelta(seconds=2)  # none starts after this
+# obstore panics at most of these, and would show a password in its errors.
+_UNSENDABLE = r"[\x00-\x1f\x7f]|^https?://(?:[^/]*@|.*[^!-~])"
 _reached: set[tuple[str, Client]] = set()  # the roots and clients that have passed `check`
 
 
@@ -165,6 +168,9 @@ class ObjectStorage(Storage):
     def has_changed(self, listed: int, now: int) -> bool:
         return now // 1000 > listed // 1000  # a response gives whole seconds
 
+    def let_times_settle(self, latest: int) -> None:
+        time.sleep(min(max(latest // 1000 + 1 - time.time(), 0), 1))
+
     def for_deltalake(self, path: str) -> tuple[str, dict[str, str]]:
         options = {**self.client.options, **self.client.credentials}
         uri = f"{self.deltalake_scheme}://{self.container}/{quote(self._key(path))}"
@@ -202,6 +208,12 @@ def _connected(
     except ModuleNotFoundError:
         raise SketchError("object storage needs the package obstore on every machine") from None
 
+    for name, value in {**client.options, **client.credentials, **client.headers}.items():
+        if re.search(_UNSENDABLE, value) and not value.startswith("{"):  # a key file is not sent
+            raise SketchError(
+                f"the setting that gives {name} holds a line break, or is a URL with a space, a "
+                "password or a letter outside ASCII"
+            )
     with _os_errors():
         return getattr(obstore.store, kind.store_class)(
             container,

@@ -76,6 +76,14 @@ def test_a_task_retries(spark, s3, route, fault):
     assert (route(), len(struck)) == ("scan", 1)
 
 
+def test_keys_that_hadoops_kept_client_does_not_use_are_not_used(spark, s3, route, settings):
+    ss.count_distinct("s3a://lake/team/events", "v")
+    settings({"fs.s3a.access.key": "later-key"})
+    s3.requests.clear()
+    assert ss.count_distinct("s3a://lake/team/events", "v").first().estimate == 500
+    assert not any("later-key" in request.header("authorization") for request in s3.requests)
+
+
 def test_nothing_above_the_path_and_no_other_day_is_read(spark, s3):
     table = spark.read.parquet("s3a://lake/team/events")  # which reads one footer
     s3.requests.clear()

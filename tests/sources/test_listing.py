@@ -72,6 +72,11 @@ def test_in_a_bucket_only_some_folders_are_looked_at():
     assert (len(found), min(found)) == (17, top)
 
 
+def test_in_a_bucket_every_folder_that_is_no_partition_is_looked_at():
+    folders = [f"s3a://b/many/t{number}" for number in range(40)]
+    assert set(folders) < set(_possible_roots([f"{f}/a" for f in folders], {"s3a://b/many"}))
+
+
 @pytest.mark.parametrize(
     "path, file, root",
     [
@@ -81,6 +86,7 @@ def test_in_a_bucket_only_some_folders_are_looked_at():
         ("t/2026/01", "a", "t"),
         ("t/Xy/a", "", "t"),
         ("t/a", "", "t"),
+        ("t/Xy7q/part-00000-0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e5f.c000.snappy.parquet", "", "t"),
         ("t/americas/brazil", "9f-0_0-21-34_20260101093000123.parquet", ""),
         ("t/events", "a", "t/events"),
     ],

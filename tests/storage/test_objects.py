@@ -1,8 +1,10 @@
 """Reading and writing a bucket with no Spark, against moto behind a proxy."""
 
+import json
 import re
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
@@ -241,6 +243,50 @@ def test_of_two_writers_that_both_pass_the_check_one_fails(bucket):
         commit(folder, "first")
     assert struck[0].header("if-match")
     require_whole(folder, ["second"])
+
+
+def test_a_stale_manifest_is_never_left_for_an_undo(bucket):
+    commit(folder := bucket.folder())
+    is_the_copy = lambda r: r.method == "PUT" and r.target.endswith("previous.json")  # noqa: E731
+    for moment in (is_commit, is_the_copy):
+        bucket.proxy.once(lambda _: [commit(bucket.folder(), mark) for mark in "bc"], moment)
+        with suppress(SketchError):
+            commit(folder, "slow")
+        if "manifest.previous.json" in folder.names():
+            assert json.loads(folder.read("manifest.previous.json"))["types"][0][0] == "b"
+        require_whole(folder, ["c"])
+
+
+def test_a_file_that_another_writer_deleted_is_not_called_damage(bucket):
+    commit(folder := bucket.folder())
+    rival = lambda _: [commit(bucket.folder(), mark) for mark in "bc"]  # noqa: E731
+    bucket.proxy.once(rival, lambda r: r.method == "GET" and "/ledger/" in r.target)
+    with pytest.raises(SketchError, match="another writer changed"):
+        commit(folder)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"session.token": "hidden\ntoken"},
+        {"endpoint": "http://127.0.0.1:9/hidden path"},
+        {"endpoint": "http://user:hidden@127.0.0.1:9"},
+    ],
+)
+def test_a_setting_that_cannot_be_sent_is_refused_unseen(bucket, given):
+    with pytest.raises(SketchError, match="the setting that gives") as raised:
+        bucket.folder(**given).names()
+    assert "hidden" not in str(raised.value)
+
+
+def test_once_times_have_settled_any_replacement_shows(bucket):
+    bucket.put("a", pa.table({"v": [1]}))
+    storage = bucket.folder().storage
+    size, modified = storage.info(f"{bucket.name}/a")
+    storage.let_times_settle(modified // 10**6)
+    file = bucket.put("a", pa.table({"v": [2]}))
+    with pytest.raises(Unscannable, match="modified since"):
+        bucket.scan([file._replace(size=size, modified=modified // 10**6)])
 
 
 def test_a_commit_whose_answer_is_lost_still_counts(bucket):

@@ -25,12 +25,13 @@ _LOGS = {
     "_delta_log": _Log("delta"),
     "metadata": _Log("iceberg", r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?"),
 }
-# In a bucket each look is a request. So only some folders within a path are looked at, and one
-# above it only if the names suggest a table: a partition, a date, or a format's own folder.
-_FOLDERS_OF_A_DEPTH = 8
+# In a bucket each look is a request. So only some partitions within a path are looked at, and a
+# folder above it only if the names suggest a table: a partition, a date, or a format's own folder.
+_PARTITIONS_OF_A_DEPTH = 8
 _INSIDE_A_TABLE = re.compile(
     r"[^/]/([^/]*=[^/]*|[\d-]+|[a-zA-Z\d]{2}|data|bucket-\d+|_change_data)$"
 )
+_BEHIND_A_RANDOM_PREFIX = re.compile(r"[^/]/[a-zA-Z\d]+/part-\d+-[\da-f-]{36}[^/]*$")  # of Delta
 _HUDI_FILE = re.compile(r"_\d+-\d+-\d+_\d{14,17}\.parquet$")
 
 
@@ -87,17 +88,25 @@ def _possible_roots(uris: Iterable[str], tops: set[str]) -> list[str]:
     by_depth: dict[int, set[str]] = {}
     for parent, uri in remote.items():
         is_within, inner = uri not in tops, uri
+        may_be_inside = (
+            {uri} if is_within or not _BEHIND_A_RANDOM_PREFIX.search(uri) else {uri, parent}
+        )
         for folder in _upwards(parent, split_uri(uri).root):
-            if not (
-                is_within or inner == uri or _INSIDE_A_TABLE.search(inner) or _HUDI_FILE.search(uri)
+            if is_within and folder not in tops and "=" in folder.rpartition("/")[2]:
+                by_depth.setdefault(folder.count("/"), set()).add(folder)
+            elif (
+                is_within
+                or inner in may_be_inside
+                or _INSIDE_A_TABLE.search(inner)
+                or _HUDI_FILE.search(uri)
             ):
+                folders.add(folder)
+            else:
                 break
-            (by_depth.setdefault(folder.count("/"), set()) if is_within else folders).add(folder)
             is_within, inner = is_within and folder not in tops, folder
     for level in map(sorted, by_depth.values()):
-        step = max(1, (len(level) - 1) / (_FOLDERS_OF_A_DEPTH - 1))
-        folders.update(level[round(n * step)] for n in range(min(len(level), _FOLDERS_OF_A_DEPTH)))
-        folders.update(tops.intersection(level))
+        count = min(len(level), _PARTITIONS_OF_A_DEPTH)
+        folders.update(level[n * (len(level) - 1) // max(count - 1, 1)] for n in range(count))
     return sorted(folders)
 
 

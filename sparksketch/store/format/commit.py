@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from sparksketch.errors import SketchError
 from sparksketch.storage.folder import AtomicFolder
@@ -31,20 +32,37 @@ class Commit:
         self.prefix = f"part-{generation}-{uuid.uuid4().hex[:8]}-"
 
     def publish(self, manifest: bytes, keep_previous: bool = True) -> None:
-        """Replace the manifest, unless another writer has done so since it was read."""
+        """Replace the manifest, unless another writer has done so since it was read.
+
+        The copy of the previous manifest may be left absent, but never stale.
+        """
         storage = self._storage
-        if keep_previous and self._current:
-            storage.write(PREVIOUS, self._current)
-        else:
-            storage.delete(PREVIOUS)
+        storage.delete(PREVIOUS)
         if not storage.replace(MANIFEST, self._current, manifest):
             raise self._overtaken()
+        previous, self._current = self._current, manifest
+        if keep_previous and previous:
+            storage.write(PREVIOUS, previous)
+            if not self._is_unchanged():
+                storage.delete(PREVIOUS)
 
     def require_unchanged(self) -> None:
         """Give up if another writer has replaced the manifest."""
+        if not self._is_unchanged():
+            raise self._overtaken() from None
+
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """Name another writer as the cause if there was one, since it may have deleted files."""
+        try:
+            yield
+        except SketchError:
+            self.require_unchanged()
+            raise
+
+    def _is_unchanged(self) -> bool:
         storage = self._storage
-        if (storage.read(MANIFEST) if MANIFEST in storage.names() else None) != self._current:
-            raise self._overtaken()
+        return (storage.read(MANIFEST) if MANIFEST in storage.names() else None) == self._current
 
     def _overtaken(self) -> SketchError:
         return SketchError(f"another writer changed {self._storage.uri} meanwhile; run again")

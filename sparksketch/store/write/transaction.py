@@ -46,9 +46,11 @@ class Transaction:
             Commit(folder, before, 0).publish(data := manifest.to_bytes(), keep_previous=False)
         if manifest is None:
             raise SketchError(f"there is no store at {folder.uri}")
-        folder.verify(manifest.files)
-        self.manifest, self.ledger = current_state(folder, manifest)
         self._commit = Commit(folder, data, manifest.generation + 1)
+        self.explaining_errors = self._commit.explaining_errors
+        with self.explaining_errors():
+            folder.verify(manifest.files)
+            self.manifest, self.ledger = current_state(folder, manifest)
         self.generation, self.prefix = self._commit.generation, self._commit.prefix
         self._published = False
 
@@ -128,6 +130,7 @@ def changing(folder: Folder, start: Settings | None = None) -> Iterator[Transact
         with folder.locked():
             transaction = Transaction(folder, start)
             try:
-                yield transaction
+                with transaction.explaining_errors():
+                    yield transaction
             finally:
                 transaction.close()
