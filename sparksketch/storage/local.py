@@ -20,7 +20,7 @@ from sparksketch.storage.permissions import copy_permissions
 
 class _LocalFile(OpenFile):
     def __init__(self, path: str) -> None:
-        self._handle = pa.OSFile(path)
+        self._handle, self._path = pa.OSFile(path), path
 
     @property
     def handle(self) -> pa.NativeFile:
@@ -28,8 +28,8 @@ class _LocalFile(OpenFile):
 
     @property
     def info(self) -> FileInfo:
-        found = os.fstat(self._handle.fileno())
-        return FileInfo(found.st_size, found.st_mtime_ns)
+        # pyarrow 15 gives no descriptor. The time is read after the opening, so it is never older.
+        return FileInfo(self._handle.size(), os.stat(self._path).st_mtime_ns)
 
     def close(self) -> None:
         self._handle.close()
