@@ -36,6 +36,8 @@ class Case:
     check: Callable[[object], None] | None = None
     before: Callable[[], object] = lambda: None  # not timed
     error: Callable[[object], float] | None = None  # of our result, or a peer's
+    # Checks our result against the last peer's, and returns more facts for the report.
+    compare: Callable[[object, object], dict] | None = None
 
 
 def workers():
@@ -100,6 +102,7 @@ def measure(case, known):
             {"name": peer.name, "seconds": took, "ratio": took / min(seconds), "error": error}
         )
     facts = {"first": seconds[0], "seconds": min(seconds), "megabytes": megabytes}
+    facts |= case.compare(result, answer) if case.compare else {}
     return {"name": case.name, **facts, "error": case.error and case.error(result), "peers": peers}
 
 
@@ -113,6 +116,8 @@ def markdown(results):
             "first, s": f"{result['first']:.1f}",
             "worker, MB": str(result["megabytes"]),
         }
+        if "route" in result:
+            row["route"] = result["route"]
         if result["error"] is not None:
             row["error"] = f"{result['error']:.2%}"
         for peer in result["peers"]:
@@ -128,7 +133,9 @@ def markdown(results):
                 )
         rows.append(row)
     _, *numbers = [
-        c for c in (*list(rows[0])[:4], "error", *PEERS, "other") if any(c in r for r in rows)
+        c
+        for c in (*list(rows[0])[:4], "route", "error", *PEERS, "other")
+        if any(c in r for r in rows)
     ]
     lines = [["work", *numbers], ["---", *["---" if c == "other" else "--:" for c in numbers]]]
     lines += [[row.get(column, "") for column in lines[0]] for row in rows]

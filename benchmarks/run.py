@@ -12,6 +12,7 @@ import exact
 import lakes
 import native
 import pipelines
+import production
 import queries
 import speed
 import table
@@ -53,6 +54,7 @@ def main(only):
         "400 million rows in zstd": speed.speed_cases(
             spark, written_by_spark(spark, events, "zstd")
         ),
+        "Production": production.production_cases(spark, copy, DATA),
         "Exact counts": exact.exact_cases(spark, copy),
         "An awkward table": wide.wide_cases(spark, DATA),
         "Tables": lakes.table_cases(events, DATA),
@@ -67,6 +69,8 @@ def main(only):
                 results.setdefault(section, []).append(measure(case, known))
         if section in results:
             click.echo(f"\n## {section}\n\n{markdown(results[section])}\n")
+    if "Production" in results:
+        click.echo(production.summary(results["Production"]))
     if not only:
         (DATA / "results.json").write_text(json.dumps(results, indent=1))
 

@@ -53,7 +53,7 @@ def taken(array: pa.Array | Slices, rows: Array) -> pa.Array:
         return pa.DictionaryArray.from_arrays(codes, array.dictionary, safe=False)
     is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_timestamp(kind)
     is_worthwhile = len(rows) >= _MANY_ROWS and 8 * len(rows) >= len(array) * bool(array.null_count)
-    if not is_worthwhile or not (types.is_boolean(kind) or (is_number and kind.bit_width >= 32)):
+    if not is_worthwhile or not (types.is_boolean(kind) or is_number):
         return array.take(from_numpy(rows))
     valid = look_up(valid_mask(array), rows) if array.null_count else None
     if types.is_boolean(kind):

@@ -6,7 +6,9 @@ Spark has already resolved names and inserted casts there. An unknown step raise
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -24,7 +26,7 @@ from sparksketch.catalyst.options import parse_type
 from sparksketch.catalyst.plans import without_runtime_filters
 from sparksketch.catalyst.stand_ins import snapshot_key
 from sparksketch.catalyst.translation import SparkFunction, Translator, symbol
-from sparksketch.catalyst.trees import Tree
+from sparksketch.catalyst.trees import Tree, estimated_bytes
 from sparksketch.errors import Unscannable
 from sparksketch.expressions.steps import Explode, Join, Keep, Step
 from sparksketch.expressions.tables import BY_SPARK, Table
@@ -43,6 +45,10 @@ from sparksketch.expressions.tree import (
 from sparksketch.parquet.scan import Read
 
 MAX_READS = 1000  # the sides of unions, times any grouping sets
+
+# By Spark's estimate of a join's other side, in bytes: up to the first, Spark computes it. Past the
+# second, the join is left to Spark unless the scan can read that side too.
+SMALL_SIDE, MAX_ESTIMATE = 4 << 20, 128 << 20
 
 _ICEBERG_SCAN = "org.apache.iceberg.spark.source.SparkBatchQueryScan"
 _NO_METADATA = "it reads file metadata"
@@ -81,21 +87,40 @@ class SparkFunctions(NamedTuple):
     functions: dict[Table, SparkFunction]
 
 
+class JoinedSide(NamedTuple):
+    """The side of a join that becomes its table, and the ways to get that side's rows."""
+
+    table: Table
+    join: joins.JoinSides
+    names: list[str]  # of `join.columns`, in the scan
+    keeps_repeats: bool  # a row that occurs twice gives twice the joined rows
+    reads: list[Branch]  # its keys and then its columns, if the scan can read those
+    arguments: list[Branch]  # for `join.pairing`, the scanned side's keys
+
+
 @dataclass
 class Reading:
     """All that a scan does. The rows of its branches together are those of the query."""
 
     branches: list[Branch]
-    tables: list[SparkFunctions | joins.SmallSide] = field(
-        default_factory=list
-    )  # to fill, in order
+    # To fill, in order.
+    tables: list[SparkFunctions | JoinedSide] = field(default_factory=list)
+
+    @property
+    def all_branches(self) -> list[Branch]:
+        """Its branches, and those that are read to fill its tables."""
+        sides = [table.reads for table in self.tables if isinstance(table, JoinedSide)]
+        return [*self.branches, *chain(*sides, *(table.arguments for table in self.tables))]
 
 
-def translate_plan(frame: DataFrame) -> Reading:
-    """Translate the frame's physical plan into reads of files, or raise Unscannable."""
+def translate_plan(frame: DataFrame, *, ignores_duplicates: bool = False) -> Reading:
+    """Translate the frame's physical plan into reads of files, or raise Unscannable.
+
+    With `ignores_duplicates`, the reads may give a row any number of times.
+    """
     execution = without_runtime_filters(frame)._jdf.queryExecution()
     top, reading = Tree(execution.sparkPlan()), Reading([])
-    planner = _Planner(reading)
+    planner = _Planner(reading, ignores_duplicates)
     try:
         reading.branches = _renamed(planner.branches(top), top, frame.columns)
     except KeyError as error:
@@ -110,6 +135,10 @@ def _renamed(branches: list[Branch], step: Tree, names: Sequence[str]) -> list[B
     return [b.then(outputs={name: b.read.outputs[old] for name, old in pairs}) for b in branches]
 
 
+def _with_outputs(branch: Branch, values: Sequence[Expression]) -> Branch:
+    return branch.then(outputs={str(i): value for i, value in enumerate(values)})
+
+
 def _with_columns(branch: Branch, step: Step, names: Sequence[str]) -> Branch:
     return branch.then(
         step, outputs={**branch.read.outputs, **{name: Field(name) for name in names}}
@@ -119,8 +148,8 @@ def _with_columns(branch: Branch, step: Step, names: Sequence[str]) -> Branch:
 class _Planner:
     """Turns a physical plan into branches, whose outputs are named by each column's `symbol`."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
+    def __init__(self, reading: Reading, ignores_duplicates: bool) -> None:
+        self.reading, self.ignores_duplicates = reading, ignores_duplicates
         self.translator = Translator()
         self.unread: set[str] = set()  # the symbols of columns that no branch has
 
@@ -148,7 +177,13 @@ class _Planner:
                 return self._union(step)
             case "Generate":
                 return self._exploded(step)
-            case "BroadcastHashJoin" | "SortMergeJoin" | "ShuffledHashJoin":
+            case "HashAggregate" | "ObjectHashAggregate" | "SortAggregate" if (
+                self._only_drops_duplicates(step)
+            ):
+                keys, items = step.parts("groupingExpressions"), step.parts("resultExpressions")
+                grouped = self._projected(self.branches(step.child), keys, keys)
+                return self._projected(grouped, items, items)
+            case _ if name in (*joins.ON_EQUAL_KEYS, *joins.ON_ANY_CONDITION):
                 return self._joined(joins.describe(step))
         kind = class_of(step.java)
         if kind.endswith(".BatchScanExec") and class_of(step.java.scan()) == _ICEBERG_SCAN:
@@ -156,6 +191,15 @@ class _Planner:
         if not kind.endswith(".FileSourceScanExec"):
             raise Unscannable(f"its plan has a step that the scan cannot run: {name}")
         return self._scanned(step)
+
+    def _only_drops_duplicates(self, aggregate: Tree) -> bool:
+        if not (self.ignores_duplicates and aggregate.java.aggregateExpressions().isEmpty()):
+            return False
+        # Whether -0.0 becomes 0.0 depends on which such steps Spark's optimiser leaves out.
+        kinds = [
+            key.java.dataType().catalogString() for key in aggregate.parts("groupingExpressions")
+        ]
+        return bool(kinds) and not any("float" in kind or "double" in kind for kind in kinds)
 
     def _readable(self, items: list[Tree]) -> list[Tree]:
         """Leave out the items that need an unread column, which are then unread too."""
@@ -235,15 +279,40 @@ class _Planner:
         )
         return [_with_columns(b, Explode(value, names, **options), names) for b, (value,) in pairs]
 
-    def _joined(self, join: joins.EquiJoin) -> list[Branch]:
-        branches, table = self.branches(join.streamed), join.small.table
+    def _joined(self, join: joins.JoinSides) -> list[Branch]:
+        branches, table = self.branches(join.streamed), Table()
+        keys = self._translated(join.keys) or [Literal(pa.scalar(0))]
+        pairs = list(zip(branches, self._bound(branches, keys), strict=True))
+        keeps_repeats = not (self.ignores_duplicates or join.kind in joins.FILTERING)
+        reads = self._reads_of_side(join, keeps_repeats)
+        if not reads and join.estimate > MAX_ESTIMATE:
+            raise Unscannable(
+                f"it joins a side off the scan that may have over {MAX_ESTIMATE >> 20} MB"
+            )
+        arguments = [_with_outputs(b, values) for b, values in pairs if join.pairing]
         names = list(map(symbol, join.added))
-        pairs = zip(branches, self._bound(branches, self._translated(join.keys)), strict=True)
-        self.reading.tables.append(join.small)
+        self.reading.tables.append(
+            JoinedSide(
+                table, join, list(map(symbol, join.columns)), keeps_repeats, reads, arguments
+            )
+        )
         branches = [
             _with_columns(b, Join(join.kind, keys, table, names), names) for b, keys in pairs
         ]
         return self._filtered(branches, join.conditions)
+
+    def _reads_of_side(self, join: joins.JoinSides, keeps_repeats: bool) -> list[Branch]:
+        """Plan a scan of a join's other side, if that is possible and the side is not small."""
+        if join.side_keys and estimated_bytes(join.logical_side) > SMALL_SIDE:
+            planner = _Planner(own := Reading([]), ignores_duplicates=not keeps_repeats)
+            with suppress(Unscannable, KeyError):
+                below = planner.branches(join.side)
+                values = planner._bound(
+                    below, planner._translated([*join.side_keys, *join.columns])
+                )
+                self.reading.tables += own.tables
+                return list(map(_with_outputs, below, values))
+        return []
 
     def _translated(self, trees: Sequence[Tree]) -> list[Expression]:
         for tree in trees:

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from pyspark.sql import types as T
 
 from sparksketch.arrow.zones import LAST_YEAR, SECOND, Zone
 from sparksketch.errors import Unscannable
+from sparksketch.expressions import patterns
+from sparksketch.expressions.java_regex import translated
 from sparksketch.expressions.text import like_regex
 from sparksketch.spark.jvm import elements
 from sparksketch.spark.types import arrow_type, has_arrow_form
@@ -118,19 +120,25 @@ def _outside(element_at: Any) -> pa.Scalar | None:
     return internal_values([default.get().value()], type_of(element_at))[0]
 
 
-def _constant_bytes(expression: Any) -> bytes:
-    """Return the bytes of an expression's second argument, which must be a constant."""
-    constant = expression.children().apply(1)
+def _constant_bytes(expression: Any, place: int = 1) -> bytes:
+    """Return the bytes of one of an expression's arguments, which must be a constant."""
+    constant = expression.children().apply(place)
     if constant.nodeName() != "Literal" or constant.nullable():
         raise Unscannable("it searches for something other than a constant")
     return bytes(constant.value().getBytes())
 
 
-def _pattern(like: Any) -> str:
+def _constant_text(expression: Any, place: int = 1) -> str:
     try:
-        return like_regex(_constant_bytes(like).decode(), like.escapeChar())
+        return _constant_bytes(expression, place).decode()
     except UnicodeDecodeError:
-        raise Unscannable("a LIKE pattern is not UTF-8") from None
+        raise Unscannable("a pattern is not UTF-8") from None
+
+
+def _replacing(expression: Any) -> patterns.Replacing:
+    if _constant_int(expression.pos()) != 1:
+        raise Unscannable("it replaces from a later position")
+    return patterns.replacing(_constant_text(expression), _constant_text(expression, 2))
 
 
 def _strict(expression: Any) -> bool:
@@ -141,9 +149,13 @@ def _strict(expression: Any) -> bool:
 _zones: dict[str, Zone] = {}
 
 
-def _zone(expression: Any) -> Zone:
-    """Read an expression's time zone from the JVM, whose zone rules may differ from Python's."""
-    zone = expression.zoneId()
+def _zone_argument(place: int, expression: Any) -> Zone:
+    utilities = SparkContext._jvm.org.apache.spark.sql.catalyst.util.DateTimeUtils  # type: ignore[union-attr]
+    return _rules_of(utilities.getZoneId(_constant_text(expression, place)))
+
+
+def _rules_of(zone: Any) -> Zone:
+    """Read a time zone from the JVM, whose rules may differ from Python's."""
     if (name := zone.getId()) not in _zones:
         rules = zone.getRules()
         instant = SparkContext._jvm.java.time.Instant.ofEpochSecond(-(10**12))  # type: ignore[union-attr]
@@ -169,11 +181,17 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
     "needle": _constant_bytes,
     "null_size": lambda expression: -1 if expression.legacySizeOfNull() else None,
     "outside": _outside,
-    "pattern": _pattern,
+    "pattern": lambda like: like_regex(_constant_text(like), like.escapeChar()),
     "seed": lambda expression: expression.seed(),
     "strict": _strict,
     "ordinal": lambda expression: expression.ordinal(),
     "result": type_of,
     "unit": _unit,
-    "zone": _zone,
+    "zone": lambda expression: _rules_of(expression.zoneId()),
+    "first_zone": partial(_zone_argument, 0),
+    "second_zone": partial(_zone_argument, 1),
+    "regex": lambda expression: translated(_constant_text(expression)),
+    "extraction": lambda e: patterns.extracting(_constant_text(e), _constant_int(e.idx())),
+    "replacing": _replacing,
+    "path": lambda expression: patterns.json_path(_constant_text(expression)),
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparksketch.catalyst.trees import Tree
 from sparksketch.spark.jvm import elements, frame_of, in_session, jvm_class, tuned_session
 from sparksketch.spark.session import is_classic
 
@@ -27,12 +28,30 @@ def is_repeatable(frame: DataFrame, *, in_order: bool = True) -> bool:
     if not is_classic(frame.sparkSession):
         return False
     plan = frame._jdf.queryExecution().analyzed()
-    patterns = jvm_class(frame.sparkSession, "org.apache.spark.sql.catalyst.trees.TreePattern")
-    if not plan.deterministic() or any(
-        plan.containsPattern(patterns.withName(name)) for name in _CHANGEABLE_EXPRESSIONS
-    ):
-        return False
-    return _repeats(plan, in_order)
+    return _has_fixed_expressions(frame.sparkSession, plan) and _repeats(plan, in_order)
+
+
+def has_fixed_rows(spark: SparkSession, plan: Any) -> bool:
+    """Say whether a logical plan always gives the same rows. It may end in their extremes."""
+    top = plan
+    while top.nodeName() in ("Project", "SubqueryAlias", "View"):
+        top = top.child()
+    if top.nodeName() == "Aggregate":
+        parts = [part for whole in Tree(top).parts("expressions") for part in whole.walk()]
+        if {p.child.name for p in parts if p.name == "AggregateExpression"} - {
+            "Min",
+            "Max",
+            "Count",
+        }:
+            return False
+        top = top.child()
+    return _has_fixed_expressions(spark, plan) and _repeats(top, in_order=False)
+
+
+def _has_fixed_expressions(spark: SparkSession, plan: Any) -> bool:
+    patterns = jvm_class(spark, "org.apache.spark.sql.catalyst.trees.TreePattern")
+    changeable = (plan.containsPattern(patterns.withName(n)) for n in _CHANGEABLE_EXPRESSIONS)
+    return bool(plan.deterministic()) and not any(changeable)
 
 
 def _repeats(node: Any, in_order: bool) -> bool:

@@ -28,6 +28,7 @@ def describe_reading(
     conditions: Sequence[str | Column],
     *,
     from_paths: bool,
+    ignores_duplicates: bool = False,
 ) -> Reading:
     """Describe how the scan reads these terms from the rows that pass, or raise Unscannable.
 
@@ -35,7 +36,10 @@ def describe_reading(
     """
     if is_classic(frame.sparkSession):
         wires = [term.wire().alias(name) for name, term in terms.items()]
-        reading = translate_plan(reduce(filtered, conditions, frame).select(*wires))
+        reading = translate_plan(
+            reduce(filtered, conditions, frame).select(*wires),
+            ignores_duplicates=ignores_duplicates,
+        )
         reading.branches = [_guarded(branch, terms) for branch in reading.branches]
         return reading
     if not from_paths:

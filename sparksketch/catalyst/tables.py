@@ -10,14 +10,14 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sparksketch.arrow.buffers import columns_of, from_numpy
-from sparksketch.catalyst.joins import SmallSide
+from sparksketch.catalyst.joins import JoinSides
 from sparksketch.catalyst.plans import frame_of_optimized
 from sparksketch.catalyst.translation import SparkFunction
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.errors import Unscannable
+from sparksketch.expressions.key_slots import words_of
 from sparksketch.expressions.record import presence
-from sparksketch.expressions.tables import Table, as_written
-from sparksketch.hashing.values import Values
+from sparksketch.expressions.tables import RESULT, Table, TableRows, as_written
 from sparksketch.spark.errors import SPARK_ERRORS, explain
 from sparksketch.spark.jvm import in_session
 from sparksketch.spark.results import (
@@ -27,8 +27,6 @@ from sparksketch.spark.results import (
     local_frame,
 )
 
-MAX_JOIN_ROWS, MAX_JOIN_BYTES = 1_000_000, 64 << 20  # every task holds the table
-JOIN_LIMITS = f"{MAX_JOIN_ROWS:,} rows or {MAX_JOIN_BYTES >> 20} MB"
 _WIDEST_RESULT = 512  # bytes; a batch may hold a copy for each of its rows
 
 
@@ -55,21 +53,37 @@ def _computed_once(spark: SparkSession, optimized: Tree) -> DataFrame:
     )
 
 
-def fill_small_side(spark: SparkSession, side: SmallSide) -> None:
-    """Fill a join's table with the side's rows. Those with a null key match nothing, and go."""
-    builder = Builder(spark)
-    with _or_unscannable("the small side of a join"):
-        plan = _named(builder, [*side.keys, *side.columns], side.plan)
-        frame = _computed_once(spark, builder.limited(MAX_JOIN_ROWS + 1, plan))
-        rows = collect_if_small(frame, most_rows=MAX_JOIN_ROWS, most_bytes=MAX_JOIN_BYTES)
-    if rows is None:
-        raise Unscannable(f"it joins a side of over {JOIN_LIMITS}")
-    found = list(columns_of(rows).values())
-    if (keyed := presence(*found[: len(side.keys)])) is not None:
-        side.table.has_null_key = True
-        found = [column.filter(from_numpy(keyed)) for column in found]
-    keys, columns = found[: len(side.keys)], found[len(side.keys) :]
-    side.table.fill(Values.together(list(map(Values, keys))), columns)
+def rows_of_side(
+    spark: SparkSession,
+    join: JoinSides,
+    columns: Sequence[Tree],
+    days: Sequence[pa.Array],
+    *,
+    most_rows: int,
+    most_bytes: int,
+) -> pa.Table | None:
+    """Have Spark compute the keys and these columns of a join's side, unless they are too many.
+
+    For a join with a `pairing`, `days` has the values that its keys take.
+    """
+    builder, keys, plan = Builder(spark), join.side_keys, join.logical_side
+    with _or_unscannable("the other side of a join"):
+        if join.pairing:
+            given = _local_plan(builder, days)
+            pairs = list(zip(join.keys, keys := given.output, strict=True))
+            condition = builder.substituted(
+                join.pairing,
+                lambda part: next((new for old, new in pairs if old.means(part)), None),
+            )
+            plan = builder.joined(given, plan, condition)
+        keys = keys or [builder.literal(0)]
+        frame = _computed_once(spark, _named(builder, [*keys, *columns], plan))
+        return collect_if_small(frame, most_rows=most_rows, most_bytes=most_bytes)
+
+
+def _local_plan(builder: Builder, columns: Sequence[pa.Array]) -> Tree:
+    rows = pa.table({f"a{i}": column for i, column in enumerate(columns)})
+    return builder.plan(local_frame(builder.spark, rows))
 
 
 def fill_functions(
@@ -80,7 +94,7 @@ def fill_functions(
     A value at which one fails is left out. It may belong to rows that never reach the function.
     """
     builder = Builder(spark)
-    plan = builder.plan(local_frame(spark, pa.table({f"a{i}": a for i, a in enumerate(arguments)})))
+    plan = _local_plan(builder, arguments)
     attempts = []
     for function in functions.values():
         columns = dict(zip(function.inputs, plan.output, strict=False))
@@ -97,6 +111,7 @@ def fill_functions(
     for (table, function), boxes in zip(functions.items(), results, strict=True):
         valid = presence(boxes)
         rows = from_numpy(np.arange(len(boxes)) if valid is None else np.flatnonzero(valid))
-        table.fill(as_written([a.take(rows) for a in arguments]), [boxes.flatten()[0].take(rows)])
+        words = words_of(as_written([a.take(rows) for a in arguments]), has_nulls=True)
+        table.fill([TableRows(words, [boxes.flatten()[0].take(rows)])], [RESULT])
         if table.widest > _WIDEST_RESULT:
             raise Unscannable(f"{function.name} gives values of over {_WIDEST_RESULT} bytes")

@@ -233,11 +233,20 @@ class Builder:
         """Build a plan that selects these columns and aliases from another."""
         return Tree(self.catalyst("plans.logical.Project")(self.sequence(items), plan.java))
 
-    def limited(self, rows: int, plan: Tree) -> Tree:
-        """Return a plan that gives at most this many of the rows."""
-        integer = self._class("org.apache.spark.sql.types.DataTypes").IntegerType
-        limit = self.call("Literal", rows, integer)
-        return Tree(self.catalyst("plans.logical.Limit").apply(limit.java, plan.java))
+    def joined(self, left: Tree, right: Tree, condition: Tree) -> Tree:
+        """Build an inner join of two plans."""
+        kind, hint = (
+            self.catalyst("plans.JoinType").apply("inner"),
+            self.catalyst("plans.logical.JoinHint").NONE(),
+        )
+        join = self.catalyst("plans.logical.Join")
+        return Tree(join(left.java, right.java, kind, self.option(condition.java), hint))
+
+    def is_in(self, value: Tree, plan: Tree) -> Tree:
+        """Build `value IN (plan)`, for a plan with one column."""
+        number, none = self.catalyst("expressions.NamedExpression").newExprId(), self.sequence([])
+        listed = self.call("ListQuery", plan, none, number, 1, none, self.option(None))
+        return self.call("InSubquery", self.sequence([value]), listed)
 
     def filtered(self, conditions: Iterable[Tree], plan: Tree) -> Tree:
         """Build a plan that keeps only the rows that pass every condition."""

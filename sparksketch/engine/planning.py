@@ -62,18 +62,23 @@ def plan(request: Request[R], facts: Facts | None = None, scan: ScanPlan | None 
     """
     facts = facts or Facts()
     _ = request.source.outline.schema  # Spark Connect would not otherwise see a bad predicate
+    ignores_duplicates = request.query is not None and request.query.ignores_duplicates
     try:
         if reason := facts.against_scan or request.against_scan:
             raise Unscannable(reason)
         with surprises_cost_the_scan():
-            scan = scan or plan_scan(request.source, request.terms)
+            scan = scan or plan_scan(
+                request.source, request.terms, ignores_duplicates=ignores_duplicates
+            )
     except Unscannable as refusal:
         raise_if_cancelled(refusal.__cause__)  # Spark lists many folders with a job
         if request.needs_scan:
             raise
         return Plan(request=request, facts=facts, scan=None, reason=str(refusal))
     in_jvm = not facts.fails_in_jvm and _is_sooner_in_jvm(request, scan)
-    return Plan(request=request, facts=facts, scan=scan, reason=str(scan), builds_in_jvm=in_jvm)
+    return Plan(
+        request=request, facts=facts, scan=scan, reason=scan.described(), builds_in_jvm=in_jvm
+    )
 
 
 def _is_sooner_in_jvm(request: Request[R], scan: ScanPlan) -> bool:

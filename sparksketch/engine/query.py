@@ -114,6 +114,11 @@ class Query:
             m.ignores_repeats for m in self.measures.values()
         )
 
+    @property
+    def ignores_duplicates(self) -> bool:
+        """Whether the answer is the same however many times each row occurs."""
+        return not self.prepare and all(m.ignores_duplicates for m in self.measures.values())
+
     def grouping_ids(self) -> list[int]:
         """List the subtotals' ids. As in Spark, a set bit is a key left out, the last in bit 0."""
         if self.subtotals == "cube":

@@ -30,6 +30,7 @@ class _Attempts(Generic[R]):
     def __init__(self, first: Plan[R]) -> None:
         self._plan = first
         self._filled: ScanPlan | None = None
+        self._files: int | None = None  # that the last scan read, once the tables had pruned them
         self._logged = ""  # the last reason for the DataFrame route
 
     def __call__(self, facts: Facts) -> R:
@@ -44,7 +45,7 @@ class _Attempts(Generic[R]):
             with naming_a_refusal(reason):
                 return request.work(by_spark)
         answer = self._in_jvm(by_spark) if self._plan.builds_in_jvm else self._on_the_scan(scan)
-        log.info("scan route: %s", reason)
+        log.info("scan route: %s", scan.described(self._files))
         return answer
 
     def _planned_again(self, facts: Facts) -> Plan[R]:
@@ -71,6 +72,7 @@ class _Attempts(Generic[R]):
                         planned.fill_tables(source.spark, report)
                         self._filled = planned
                     scan = planned.scan(report)
+                    self._files = len({file.uri for file in scan.files})
                 return request.work(ScanRoute(source, request.terms, scan, facts=self._plan.facts))
         except Unscannable as reason:
             if OTHER_TYPE in str(reason) and source.reopen():

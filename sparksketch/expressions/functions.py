@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from sparksketch.expressions import conditionals, logic, nested, numbers, tables, text, times
+from sparksketch.expressions import (
+    conditionals,
+    logic,
+    nested,
+    numbers,
+    patterns,
+    tables,
+    text,
+    times,
+)
 from sparksketch.expressions.record import Function
 
 FUNCTIONS: dict[str, Function] = {
     name: function
-    for subject in (logic, conditionals, numbers, text, times, nested, tables)
+    for subject in (logic, conditionals, numbers, text, patterns, times, nested, tables)
     for name, function in subject.FUNCTIONS.items()
 }

@@ -23,7 +23,7 @@ from sparksketch.arrow.slices import as_array
 from sparksketch.expressions.nested import elements_of
 from sparksketch.expressions.tables import Table
 from sparksketch.expressions.tree import Expression, evaluate, evaluate_all, fields_of
-from sparksketch.hashing.values import Values
+from sparksketch.hashing.values import Values, values_of
 from sparksketch.sketches.protocol import Origin
 
 MOST_ROWS, MOST_BYTES = 131_072, 16 << 20  # of a batch whose rows a step has multiplied or widened
@@ -96,7 +96,7 @@ class Keep:
 
 @dataclass(frozen=True)
 class Join:
-    """A join on equal keys to a table, which has no row with a null key."""
+    """A join on equal keys to a table."""
 
     kind: str  # "inner", "left", "semi", "anti", "not in", or "exists" to add a column that says so
     expressions: Sequence[Expression]  # the keys
@@ -106,9 +106,8 @@ class Join:
     def apply(self, rows: Rows, wanted: Set[str]) -> Iterator[Rows]:
         """Join a batch to the table, yielding batches. `wanted` names the columns used later."""
         table = self.table
-        keys = Values.together(
-            [Values(k) for k in evaluate_all(self.expressions, rows.columns, rows.size)]
-        )
+        computed = evaluate_all(self.expressions, rows.columns, rows.size, keeps_slices=True)
+        keys = Values.together(list(map(values_of, computed)))
         numbers = table.find(keys)
         found = numbers >= 0
         if self.kind == "exists":
@@ -117,24 +116,29 @@ class Join:
             yield rows.passing(found if self.kind == "semi" else ~found, wanted)
         elif self.kind == "not in":
             # With a null on either side the result is unknown, unless the table is empty.
-            known = True if keys.complete is None or not len(table.hashes) else keys.complete
+            known = True if keys.complete is None or not table.keys.size else keys.complete
             yield rows.passing(~found & known & (not table.has_null_key), wanted)
-        elif table.has_repeats or table.widest * rows.size > 4 * MOST_BYTES:
-            counts = np.where(
-                found, np.diff(table.starts, append=0)[numbers], int(self.kind == "left")
-            )
+        elif table.starts is not None or table.widest * rows.size > 4 * MOST_BYTES:
+            firsts, counts = numbers, np.ones_like(numbers)
+            if table.starts is not None:
+                firsts = table.starts[numbers]
+                counts = table.starts[numbers + 1] - firsts
+            counts = np.where(found, counts, int(self.kind == "left"))
             for copies in rows.repeated(counts, wanted, table.widest):
-                places = table.starts[numbers[copies.sources]] + copies.ordinals
-                yield self._matched(copies.rows, from_numpy(places, found[copies.sources]), wanted)
+                places = firsts[copies.sources] + copies.ordinals
+                matched = found[copies.sources] if self.kind == "left" else None
+                yield self._matched(copies.rows, places, matched, wanted)
         elif self.kind == "left":
-            yield self._matched(rows, from_numpy(numbers, found), wanted)
+            yield self._matched(rows, numbers, found, wanted)
+        elif found.all():
+            yield self._matched(rows, numbers, None, wanted)
         else:
-            places = numbers if found.all() else numbers[found]
-            yield self._matched(rows.passing(found, wanted), from_numpy(places), wanted)
+            passed = np.flatnonzero(found)
+            yield self._matched(rows.at(passed, wanted), numbers[passed], None, wanted)
 
-    def _matched(self, rows: Rows, places: pa.Array, wanted: Set[str]) -> Rows:
-        pairs = zip(self.names, self.table.columns, strict=True)
-        return rows.adding({name: column.take(places) for name, column in pairs if name in wanted})
+    def _matched(self, rows: Rows, places: Array, found: Array | None, wanted: Set[str]) -> Rows:
+        names = [name for name in self.names if name in wanted]
+        return rows.adding({name: self.table.column_at(name, places, found) for name in names})
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,21 @@ from sparksketch.expressions.record import Function, arrays, presence
 from sparksketch.hashing.murmur import tail_words
 from sparksketch.values.identities import same_bytes
 
-_EMPTY = pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(bytes(8)), pa.py_buffer(b"")])[0]
+
+def text_scalar(text: str) -> pa.Scalar:
+    """Make a string for Arrow. `pa.scalar` would import pandas into every worker."""
+    offsets = pa.py_buffer(np.array([0, len(data := text.encode())], np.int32))
+    return pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(data)])[0]
+
+
+_EMPTY = text_scalar("")
 
 
 def _strings(*kinds: pa.DataType, result: pa.DataType) -> bool:
     return bool(kinds) and all(map(types.is_string, kinds))
 
 
-def _is_ascii(values: pa.Array) -> bool:
+def is_ascii(values: pa.Array) -> bool:
     """Say whether strings are all ASCII. Raise at invalid UTF-8, where Spark's releases differ."""
     offsets, data = binary_view(values)
     if data[offsets[0] : offsets[-1]].max(initial=0) < 128:
@@ -90,18 +97,18 @@ def like_regex(pattern: str, escape: str) -> str:
 
 
 def _like(values: pa.Array, pattern: str) -> pa.Array:
-    _is_ascii(values)
+    is_ascii(values)
     return pc.match_substring_regex(values, pattern)
 
 
 def _recased(values: pa.Array, language: str, upper: bool) -> pa.Array:
-    if _is_ascii(values):
+    if is_ascii(values):
         return (pc.ascii_upper if upper else pc.ascii_lower)(values)
     return letter_case.recased(values, language, upper=upper)
 
 
 def _length(values: pa.Array) -> pa.Array:
-    return (pc.binary_length if _is_ascii(values) else pc.utf8_length)(values)
+    return (pc.binary_length if is_ascii(values) else pc.utf8_length)(values)
 
 
 @kernel
@@ -151,7 +158,7 @@ def _substring(*arguments: Any) -> pa.Array:
     if (positions < 0).any():
         firsts = np.where(positions < 0, as_numpy(_length(values)) + positions, firsts)
     valid = presence(values, position, length)
-    return _sliced(values, firsts, firsts + as_numpy(length), _is_ascii(values), valid)
+    return _sliced(values, firsts, firsts + as_numpy(length), is_ascii(values), valid)
 
 
 def _concat(*parts: Any) -> pa.Array:
@@ -169,7 +176,7 @@ def _concat_ws(*arguments: Any) -> pa.Array:
 
 
 def _split(values: pa.Array, delimiter: str) -> pa.Array:
-    _is_ascii(values)
+    is_ascii(values)
     return pc.split_pattern(values, delimiter).cast(pa.list_(pa.field("element", pa.string())))
 
 

@@ -193,11 +193,16 @@ def _wall_clock(seconds: Array, zone: Zone) -> Array:
     return seconds * SECOND + zone.offset(seconds * SECOND)
 
 
+def _as_local(ticks: Array, second_zone: Zone) -> Array:
+    return _near(ticks) + second_zone.offset(ticks)
+
+
 def _date_field(catalyst: str, function: Callable[[Array], Array]) -> Function:
     return _on_ticks(catalyst, DATE, INT, function)
 
 
 _ZONED: dict[str, Any] = {"options": ("zone",)}
+_SHIFTED: dict[str, Any] = {"options": ("second_zone",), "children": (0,), "can_fail": True}
 FUNCTIONS = {
     "day": Function(
         ("Cast",),
@@ -207,6 +212,25 @@ FUNCTIONS = {
     ),
     "instant": _on_ticks(
         "Cast", LOCAL_TIME, INSTANT, lambda ticks, zone: zone.instant(ticks), **_ZONED
+    ),
+    "from UTC": _on_ticks("FromUTCTimestamp", INSTANT, INSTANT, _as_local, **_SHIFTED),
+    "to UTC": _on_ticks(
+        "ToUTCTimestamp",
+        INSTANT,
+        INSTANT,
+        lambda ticks, second_zone: second_zone.instant(_near(ticks)),
+        **_SHIFTED,
+    ),
+    "convert zone": _on_ticks(
+        "ConvertTimezone",
+        LOCAL_TIME,
+        LOCAL_TIME,
+        lambda ticks, first_zone, second_zone: _as_local(
+            first_zone.instant(_near(ticks)), second_zone
+        ),
+        options=("first_zone", "second_zone"),
+        children=(2,),
+        can_fail=True,
     ),
     "midnight": _on_ticks("Cast", DATE, INSTANT, _midnight, can_fail=True, **_ZONED),
     "truncate": Function(

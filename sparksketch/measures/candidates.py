@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from sparksketch.arrow.buffers import from_numpy
+from sparksketch.arrow.buffers import Array, from_numpy
 from sparksketch.measures.measure import Output, Presented
 from sparksketch.measures.sketched import BOUNDED, TopValues, bounded_columns
 from sparksketch.sketches.protocol import Estimate
@@ -16,11 +16,21 @@ from sparksketch.sketches.top_k.groups import TopKGroups
 
 
 class Threshold(NamedTuple):
-    """What an item must reach to be wanted. One of the three is set."""
+    """What an item must reach to be wanted. One of the first three is set."""
 
     k: int | None = None  # a place among its group's best k
     share: float | None = None  # this share of its group's total
     least: float | None = None  # this count
+    is_dense: bool = False  # equal counts share a place, and leave no gap
+
+
+def _kth_distinct(groups: Array, lower: Array, upper: Array, size: int, k: int) -> Array:
+    """Return a count that k different counts of each group reach: their bounds do not overlap."""
+    levels = np.full(size, np.iinfo(np.int64).max)
+    for _ in range(k):
+        below, levels = upper < levels[groups], np.zeros(size, np.int64)
+        np.maximum.at(levels, groups[below], lower[below])
+    return levels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +58,10 @@ class Candidates(TopValues):
             levels = totals * threshold.share
         else:
             levels = np.full(len(totals), threshold.least)
-            levels = summary.kth_largest(lower, threshold.k) if threshold.k else levels
+            if threshold.k and threshold.is_dense:
+                levels = _kth_distinct(groups, lower, upper, len(totals), threshold.k)
+            elif threshold.k:
+                levels = summary.kth_largest(lower, threshold.k)
             wanted, doubtful = upper >= levels[groups], summary.untracked() >= levels
         # A group that never filled up has lost nothing.
         doubtful &= np.bincount(groups, minlength=len(totals)) >= states.capacity

@@ -49,6 +49,10 @@ class Extreme(Measure):
     def ignores_order(self) -> bool:
         return True
 
+    @property
+    def ignores_duplicates(self) -> bool:
+        return True
+
     def states(self) -> GroupStates:
         kind = self.inputs[0].type
         wide = is_text(kind) or types.is_decimal(kind)

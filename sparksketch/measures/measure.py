@@ -87,6 +87,11 @@ class Measure(ABC):
         """Whether a row changes nothing if it equals an earlier one, or has only nulls."""
         return False
 
+    @property
+    def ignores_duplicates(self) -> bool:
+        """Whether its result is the same however many times each row occurs."""
+        return self.ignores_repeats
+
     def jvm_form(self, columns: Mapping[str, Column]) -> Column | None:
         """Return the Spark aggregate that builds a group's partial state, or None if none can."""
         return None

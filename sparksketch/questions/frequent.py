@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from numbers import Real
-from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -26,7 +24,6 @@ from sparksketch.spark.columns import ColumnLike, ColumnsLike
 from sparksketch.spark.results import materialize
 from sparksketch.spark.types import spark_type
 
-MOST_CERTIFIED = 5000  # the largest k whose summary is faster than the SQL
 _COUNT_CAPACITY = 4096  # the first try for min_count, when the total is not yet known
 
 
@@ -85,36 +82,6 @@ def top_k(
         return resolver.shown(best, query.finish.outputs, restore=False)
 
     return resolver.request(work)
-
-
-class Certified(NamedTuple):
-    """Every value that can be among the top k, ties included, and perhaps some more."""
-
-    frame: DataFrame  # item0, item1, …, and `count`, which is never too high
-    exact: bool  # whether every count is exact
-    positive: int  # how many counts are above 0
-
-
-@question()
-def certified_top(
-    source: Source, column: ColumnsLike, k: int, where: Column | None, weight: ColumnLike | None
-) -> Request[Certified]:
-    """Do the first pass of an exact `top_k`, for a caller that has the SQL to fall back on.
-
-    It raises Unscannable off the scan, and SketchError if no small summary can certify the values.
-    """
-    resolver = Resolver(source, None, where)
-    wanted = TopK(k).of(column, weight=weight)
-    recount = Recount(resolver, resolver.measure(Candidates, wanted, threshold=Threshold(k=k)))
-
-    def work(route: Route) -> Certified:
-        if (found := recount.candidates(route)) is None:
-            raise SketchError("the counts are too even for a small summary to certify the top ones")
-        items = [resolver.restored(o).alias(o.name) for o in recount.measure.item_outputs()]
-        frame = found.frame.select(*items, F.col("lower").alias("count"))
-        return Certified(frame, found.settled, found.positive)
-
-    return replace(resolver.request(work), needs_scan=True)
 
 
 @question(TopK)

@@ -13,7 +13,6 @@ from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.naming import backticked
 from sparksketch.questions.summarize import MOST_KEYS, summarize
-from sparksketch.rewrite.conditions import conditions_above
 from sparksketch.rewrite.steps import Bounds, Replacement
 from sparksketch.spark.columns import ColumnLike
 
@@ -81,15 +80,6 @@ def without_case(argument: Tree) -> Filtered:
         if is_null and condition.java.deterministic():
             return Filtered(value, condition)
     return Filtered(argument, None)
-
-
-def conditions_on_keys(builder: Builder, step: Tree) -> list[Tree]:
-    """Return the conditions above that drop whole groups, on the columns of the step's input."""
-    if not step.parts("groupingExpressions"):
-        return []
-    items = step.parts("aggregateExpressions")
-    found = [builder.expanded(condition, items) for condition in conditions_above(builder, step)]
-    return [c for c in found if c.java.deterministic() and not any(_aggregates(c))]
 
 
 @dataclass(frozen=True)

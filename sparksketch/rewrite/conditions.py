@@ -6,10 +6,14 @@ so the rules push them down instead. The filters above stay as they are.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
-from sparksketch.catalyst.trees import Builder, Tree
+from sparksketch.catalyst.branches import SMALL_SIDE
+from sparksketch.catalyst.plans import has_fixed_rows
+from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree, estimated_bytes
 from sparksketch.rewrite.steps import LABELS
+from sparksketch.spark.jvm import elements, file_relation
 
 _KEEPS_EVERY_ROW = {*LABELS, "Sort", "Repartition", "RepartitionByExpression"}
 # For each type of join, the sides that may be filtered by a condition above it, and by its own.
@@ -26,8 +30,32 @@ def conditions_above(builder: Builder, step: Tree) -> list[Tree]:
     found = list(_passed_down(builder, parent, parent.children.index(step)))
     if not found or not parent.is_deterministic():
         return []
-    opaque = "PLAN_EXPRESSION", "PYTHON_UDF", "SCALA_UDF"
-    return [c for c in found if c.reads_only(step) and not builder.has_pattern(c, *opaque)]
+    return [c for c in found if c.reads_only(step) and _is_steady(builder, c)]
+
+
+def conditions_on_keys(builder: Builder, step: Tree) -> list[Tree]:
+    """Return the conditions above an Aggregate that drop whole groups, on its input's columns."""
+    if not step.parts("groupingExpressions"):
+        return []
+    items = step.parts("aggregateExpressions")
+    found = [builder.expanded(condition, items) for condition in conditions_above(builder, step)]
+    return [
+        c
+        for c in found
+        if c.java.deterministic() and all(part.name != "AggregateExpression" for part in c.walk())
+    ]
+
+
+def _is_steady(builder: Builder, condition: Tree) -> bool:
+    """Say whether a condition that we test now will have the same values when Spark does."""
+    if builder.has_pattern(condition, "PYTHON_UDF", "SCALA_UDF"):
+        return False
+    parts = condition.walk() if builder.has_pattern(condition, "PLAN_EXPRESSION") else ()
+    subqueries = [part for part in parts if part.name in SUBQUERIES]
+    return all(
+        not part.java.isCorrelated() and has_fixed_rows(builder.spark, part.java.plan())
+        for part in subqueries
+    )
 
 
 def _passed_down(builder: Builder, step: Tree, side: int) -> Iterator[Tree]:
@@ -43,13 +71,61 @@ def _passed_down(builder: Builder, step: Tree, side: int) -> Iterator[Tree]:
         pairs = zip(step.output, step.children[side].output, strict=True)
         renamed = [builder.alias_as(theirs, column) for column, theirs in pairs]
         yield from (builder.expanded(c, renamed) for c in conditions_above(builder, step))
+    elif step.name == "Window":  # a whole partition passes or does not
+        keys = {key.id for key in step.parts("partitionSpec") if _is_plain_column(key)}
+        for condition in conditions_above(builder, step):
+            if all(part.id in keys for part in condition.walk() if part.is_column):
+                yield condition
     elif step.name == "Join":
-        kind = step.java.joinType().toString()
+        kind, above = step.java.joinType().toString(), conditions_above(builder, step)
         if side in _IN_JOIN.get(kind, ()):
-            for condition in step.parts("expressions"):
-                yield from _conjuncts(builder, condition)
+            own = [c for whole in step.parts("expressions") for c in _conjuncts(builder, whole)]
+            yield from own
+            yield from _across(builder, step, side, own, above)
         if side in _ABOVE_JOIN.get(kind, ()):
-            yield from conditions_above(builder, step)
+            yield from above
+
+
+def _is_plain_column(key: Tree) -> bool:
+    """Say whether it is a column whose equal values are alike: not floats or collated text."""
+    return key.is_column and not re.search(
+        "float|double|collate", key.java.dataType().catalogString()
+    )
+
+
+def _across(
+    builder: Builder, join: Tree, side: int, own: list[Tree], above: list[Tree]
+) -> Iterator[Tree]:
+    """Carry what is known of a join's other side over its equal keys."""
+    ours, other = join.children[side], join.children[1 - side]
+    equal = [
+        c.children for c in own if c.name == "EqualTo" and all(map(_is_plain_column, c.children))
+    ]
+    pairs = [
+        (a, b)
+        for pair in equal
+        for a, b in (pair, pair[::-1])
+        if a.reads_only(ours) and b.reads_only(other)
+    ]
+    if not pairs:
+        return
+    tests = [c for c in (*own, *above) if c.reads_only(other) and c.java.deterministic()]
+    known = [*tests, *(Tree(c) for c in elements(other.java.constraints()))]
+    renamed = [builder.alias_as(key, theirs) for key, theirs in pairs]
+    carried = [builder.expanded(c, renamed) for c in known if c.name != "IsNotNull"]
+    yield from carried
+    # Spark prunes partitions by the keys of a small side that is filtered in any way.
+    is_filtered = tests or any(step.name == "Filter" for step in other.walk())
+    is_covered = carried and all(condition.reads_only(ours) for condition in carried)
+    is_small = is_filtered and not is_covered and 0 < estimated_bytes(other) <= SMALL_SIDE
+    if is_small and _has_partitions(builder, ours):
+        for key, theirs in pairs:
+            yield builder.is_in(key, builder.project([theirs], builder.filtered(tests, other)))
+
+
+def _has_partitions(builder: Builder, plan: Tree) -> bool:
+    relations = [file_relation(builder.spark, leaf.java) for leaf in plan.parts("collectLeaves")]
+    return any(found is None or found.partitionSchema().nonEmpty() for found in relations)
 
 
 def _conjuncts(builder: Builder, condition: Tree) -> Iterator[Tree]:

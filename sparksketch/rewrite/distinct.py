@@ -35,11 +35,11 @@ from sparksketch.rewrite.aggregation import (
     Call,
     Rows,
     calls_of,
-    conditions_on_keys,
     spliced,
     with_key_names,
     without_case,
 )
+from sparksketch.rewrite.conditions import conditions_on_keys
 from sparksketch.rewrite.distinct_rows import counting_request, distinct_rows, with_nulls_counted
 from sparksketch.rewrite.exactness import ASKED, exact_counts
 from sparksketch.rewrite.related import Counted, with_related_reasons

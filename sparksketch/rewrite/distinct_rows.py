@@ -4,7 +4,9 @@
 
 and makes of it
 
-    SELECT g, count(DISTINCT u) + least(count_if(u IS NULL), 1) FROM t GROUP BY g
+    SELECT g, count(DISTINCT u) + coalesce(max(if(u IS NULL, 1, NULL)), 0) FROM t GROUP BY g
+
+An INTERSECT or an EXCEPT is a DISTINCT too.
 """
 
 from __future__ import annotations
@@ -41,7 +43,7 @@ def distinct_rows(step: Tree) -> DistinctRows | None:
         between.append(below := below.child)
     if below.name == "Aggregate" and not calls_of(below) and below.is_deterministic():
         columns = below.parts("groupingExpressions")
-    elif below.name == "Distinct":
+    elif below.name == "Distinct" or _is_set_operation(below):
         columns = below.output
     elif below.name == "Deduplicate":
         columns = below.parts("keys")
@@ -50,6 +52,10 @@ def distinct_rows(step: Tree) -> DistinctRows | None:
     else:
         return None
     return DistinctRows(between, columns) if columns else None
+
+
+def _is_set_operation(step: Tree) -> bool:
+    return step.name in ("Intersect", "Except") and not step.java.isAll()
 
 
 def counting_request(
@@ -71,7 +77,10 @@ def counting_request(
         for i, below in reversed(list(enumerate(found.between)))
         if below.name == "Filter"
     ]
-    plan = builder.filtered([*filters, *map(lowered, conditions)], found.between[-1].child)
+    last = found.between[-1]  # the scan itself sees through a set operation's DISTINCT
+    plan = builder.filtered(
+        [*filters, *map(lowered, conditions)], last if _is_set_operation(last) else last.child
+    )
     rows = Rows(builder, plan, [lowered(key) for key in step.parts("groupingExpressions")])
     tested = [lowered(call.condition) for call in calls_of(step) if call.condition]
     _require_no_floats(found, [*filters, *tested, *rows.keys])
@@ -86,7 +95,7 @@ def counting_request(
         passing = [lowered(part) for part in parts if part]
         measures[f"m{i}"] = QueryCount(column=value, where=rows.condition(passing), precision=None)
         if null:
-            measures[f"nulls{i}"] = F.count_if(rows.condition([*passing, null]))  # type: ignore[arg-type]
+            measures[f"nulls{i}"] = F.max(F.when(rows.condition([*passing, null]), 1))  # type: ignore[arg-type]
     return rows.summary(measures)
 
 
@@ -102,4 +111,4 @@ def _require_no_floats(found: DistinctRows, expressions: Sequence[Tree]) -> None
 def with_nulls_counted(answer: DataFrame) -> DataFrame:
     """Add one to each count in the answer to a `counting_request` whose values included null."""
     places = [name.removeprefix("nulls") for name in answer.columns if name.startswith("nulls")]
-    return answer.withColumns({f"m{i}": F.expr(f"m{i} + least(nulls{i}, 1)") for i in places})
+    return answer.withColumns({f"m{i}": F.expr(f"m{i} + coalesce(nulls{i}, 0)") for i in places})

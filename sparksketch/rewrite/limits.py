@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.rewrite.conditions import conditions_above
@@ -32,21 +33,42 @@ def rows_taken(sort: Tree) -> int | None:
     return None
 
 
-def row_numbers_taken(builder: Builder, window: Tree) -> int | None:
-    """Return the highest `row_number()` that the filters above let through, if there is one."""
+def row_numbers_taken(
+    builder: Builder, window: Tree, kinds: Collection[str] = ("RowNumber",)
+) -> int | None:
+    """Return the highest number that the filters above let through, if a window only numbers rows.
+
+    `kinds` are the functions that it may have.
+    """
     items = window.parts("windowExpressions")
-    if any(item.unaliased.child.name != "RowNumber" for item in items):
+    if any(
+        item.unaliased.name != "WindowExpression" or item.unaliased.child.name not in kinds
+        for item in items
+    ):
         return None
-    numbers = {item.id for item in items}
-    tests = list(filter(None, (_comparison(c, numbers) for c in conditions_above(builder, window))))
+    tests = _tests_of(builder, window, {item.id for item in items})
     highest = [
         math.floor(value) - (sign == "<") for sign, value in tests if sign in ("<", "<=", "=")
     ]
     return max(min(highest), 0) if highest else None
 
 
+def least_passing(builder: Builder, step: Tree, columns: set[int]) -> int | None:
+    """Return the lowest whole number that the filters above let through in these columns."""
+    tests = _tests_of(builder, step, columns)
+    lowest = [
+        math.floor(value) + (sign == ">") for sign, value in tests if sign in (">", ">=", "=")
+    ]
+    return max(lowest, default=None)
+
+
+def _tests_of(builder: Builder, step: Tree, columns: set[int]) -> list[tuple[str, float]]:
+    tests = (_comparison(condition, columns) for condition in conditions_above(builder, step))
+    return [test for test in tests if test and math.isfinite(test[1])]
+
+
 def _comparison(condition: Tree, numbers: set[int]) -> tuple[str, float] | None:
-    """Read a comparison of a row number with a constant as (sign, constant), the number first."""
+    """Read a comparison of such a column with a constant as (sign, constant), the column first."""
     if (sign := _SIGNS.get(condition.name)) is None:
         return None
     left, right = condition.children

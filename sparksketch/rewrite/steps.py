@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.rewrite.seeds import draws_by_seed
+from sparksketch.rewrite.set_sizes import with_sizes_as_counts
 
 # Steps that change no row or column.
 LABELS = {"SubqueryAlias", "View", "ResolvedHint", "PipeOperator"}
@@ -154,7 +155,7 @@ class Step:
 def read_plan(frame: DataFrame) -> Step:
     """Return the frame's plan, with no question in it yet."""
     builder = Builder(frame.sparkSession)
-    return _read(builder, builder.standalone_plan(frame), None)
+    return _read(builder, with_sizes_as_counts(builder, builder.standalone_plan(frame)), None)
 
 
 def _read(builder: Builder, tree: Tree, obstacle: str | None) -> Step:
@@ -163,6 +164,8 @@ def _read(builder: Builder, tree: Tree, obstacle: str | None) -> Step:
     below = obstacle
     if tree.name not in KNOWN:
         below = obstacle or f"it is below a step that the rewrite does not know: {tree.name}"
+    if tree.name == "LocalLimit" and Tree(tree.java.limitExpr()).number() == 0:
+        below = below or "no row of it is wanted"
     inputs = tuple(_read(builder, child, below) for child in tree.children)
     if tree.name not in SUBQUERY_FIELDS:
         below = below or f"it is in a subquery of a {tree.name}"

@@ -14,10 +14,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from sparksketch.arrow.buffers import whole
-from sparksketch.catalyst.branches import Branch, Relation
+from sparksketch.catalyst.branches import Branch, Reading, Relation
 from sparksketch.catalyst.file_scans import VERIFY_CHECKSUMS
 from sparksketch.catalyst.trees import Builder, hidden_plan_reason
 from sparksketch.errors import SketchError, Unscannable
+from sparksketch.parquet.mapping import TableColumn
 from sparksketch.parquet.scan import File
 from sparksketch.sources.file_index import folders_of, planned_files
 from sparksketch.sources.lakes import delta_tasks, iceberg_tasks
@@ -67,24 +68,33 @@ class Listed(NamedTuple):
     """The files of a scan."""
 
     files: dict[Relation, list[File]]  # that are not empty
-    branches: list[Branch]  # which now know how their files hold the columns
+    branches: list[Branch]  # those of the reading, which may have learnt of partition columns
+    mappings: dict[Relation, TableColumn]  # how the files of any snapshots hold their columns
     kinds: list[str]  # of any snapshots among the relations
 
 
-def files_to_read(source: Source, branches: list[Branch]) -> Listed:
-    """List the files of each relation that the branches read."""
+def files_to_read(source: Source, reading: Reading) -> Listed:
+    """List the files of each relation that is read."""
+    branches = reading.branches
     if branches[0].relation.node is None and isinstance(source, ParquetSource):
         files, branch = _listed_files(source, *branches)
-        return Listed({branch.relation: _wanted(source, files)}, [branch], [])
+        return Listed({branch.relation: _wanted(source, files)}, [branch], {}, [])
     found, snapshots = {}, {}
-    for relation in {branch.relation: None for branch in branches}:
+    for relation in {branch.relation: None for branch in reading.all_branches}:
         if snapshot := _snapshot_of(source, relation):
             snapshots[relation], files = snapshot, list(snapshot.files)
         else:
             files = planned_files(source.spark, relation.node, _filters(source, relation))
-        found[relation] = _wanted(source, files)
-    branches = [_mapped(branch, snapshots.get(branch.relation)) for branch in branches]
-    return Listed(found, branches, sorted({snapshot.kind for snapshot in snapshots.values()}))
+        is_scanned = any(branch.relation is relation for branch in branches)
+        found[relation] = _wanted(source, files) if is_scanned else [f for f in files if f.size]
+    for branch in reading.all_branches:
+        unreadable = snapshots[branch.relation].unreadable if branch.relation in snapshots else {}
+        for name in branch.read.stored.keys() & unreadable.keys():
+            raise SketchError(unreadable_message(name, unreadable[name]))
+    mappings = {relation: snapshot.mapping for relation, snapshot in snapshots.items()}
+    return Listed(
+        found, branches, mappings, sorted({snapshot.kind for snapshot in snapshots.values()})
+    )
 
 
 def all_files(source: PathSource) -> Sequence[File]:
@@ -114,14 +124,6 @@ def _snapshot_of(source: Source, relation: Relation) -> Snapshot | None:
     if relation.connector == "delta":
         return delta_tasks.planned_snapshot(source.spark, relation.node, _filters(source, relation))
     return OPEN[relation.snapshot] if relation.snapshot else None
-
-
-def _mapped(branch: Branch, snapshot: Snapshot | None) -> Branch:
-    if snapshot is None:
-        return branch
-    for name in branch.read.stored.keys() & snapshot.unreadable.keys():
-        raise SketchError(unreadable_message(name, snapshot.unreadable[name]))
-    return branch._replace(read=replace(branch.read, mapping=snapshot.mapping))
 
 
 def refuse_hidden_partitions(files: Sequence[File]) -> None:

@@ -67,6 +67,6 @@ def _passing_each_filter(source: Source, builder: Builder, read: Tree) -> Iterat
                 if not reading.tables:
                     (branch,), files = (
                         reading.branches,
-                        files_to_read(source, reading.branches).files,
+                        files_to_read(source, reading).files,
                     )
                     yield {f.uri for f in possible_files(files[branch.relation], branch.read.steps)}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any, NamedTuple
@@ -50,7 +51,16 @@ def ship(function: Callable[[Iterator[Any]], Iterable[Any]]) -> Callable[..., It
         except ModuleNotFoundError as error:
             raise ImportError(MISSING_PACKAGE.format(error.name)) from None
 
+    # Spark sends a job the broadcasts that it meets in pickling the task, so the task holds them.
+    vars(task)["broadcasts"] = _broadcasts_in_use()
     return task
+
+
+def _broadcasts_in_use() -> list[Any]:
+    """Return the broadcasts that this thread has pickled since its last job was made."""
+    module = sys.modules.get("pyspark.core.context") or sys.modules.get("pyspark.context")
+    context = module and module.SparkContext._active_spark_context
+    return list(context._pickled_broadcast_vars) if context else []
 
 
 def _run(work: Callable[[Iterator[Any]], Iterable[Any]], inputs: Iterator[Any]) -> Iterator[Any]:
@@ -146,6 +156,11 @@ def outcomes(work: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Outco
         yield from (Outcome(work(task)) for task in tasks)
     except _PROBLEMS as error:
         yield Outcome(problem=_as_problem(error))
+
+
+def each_outcome(work: Callable[[Any], Iterable[Any]], tasks: Iterable[Any]) -> Iterator[Outcome]:
+    """Yield an outcome for each value that the work yields, stopping at the first problem."""
+    return outcomes(lambda value: value, (value for task in tasks for value in work(task)))
 
 
 def combined(combine: Callable[[Any, Any], Any], first: Outcome, second: Outcome) -> Outcome:

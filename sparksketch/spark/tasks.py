@@ -71,6 +71,18 @@ def reduce_tasks(
     return _reduced(frame, combine, partitions=len(tasks))
 
 
+def collect_tasks(
+    spark: SparkSession, tasks: Sequence[Task], work: Callable[[Task], Iterable[R]]
+) -> list[R]:
+    """Bring all that the tasks yield to the driver, as they go. It needs classic Spark."""
+    run = ship(partial(shipping.each_outcome, work))
+    with with_session_tags(spark):
+        outcomes = spark.sparkContext.parallelize(tasks, len(tasks)).mapPartitions(run).collect()
+    for outcome in outcomes:
+        shipping.raise_problem(outcome.problem)
+    return [outcome.value for outcome in outcomes]
+
+
 def reduce_partitions(
     frame: DataFrame,
     work: Callable[[Batches], R],

@@ -12,14 +12,18 @@ from pyspark import cloudpickle
 from pyspark.sql import functions as F
 
 import sparksketch as ss
-from sparksketch.catalyst import joins, tables
+from sparksketch.arrow.buffers import frozen
+from sparksketch.catalyst import branches
+from sparksketch.engine import join_tables
 from sparksketch.engine.planning import plan
 from sparksketch.engine.routes import arguments, few_groups
 from sparksketch.engine.routes.scan import ScanRoute
 from sparksketch.engine.running import run
 from sparksketch.errors import Unscannable
 from sparksketch.expressions import steps
+from sparksketch.expressions.key_slots import KeySlots
 from sparksketch.expressions.tree import Field
+from sparksketch.hashing.murmur import GOLDEN
 from sparksketch.questions.sampling import units
 from sparksketch.spark import results
 
@@ -49,6 +53,7 @@ def views(spark, tmp_path_factory):
     return folder
 
 
+DAY, DIM_DAY = (f"date_add(DATE'2026-01-01', int({name}.k))" for name in ("f", "dim"))
 SHAPES = [
     """SELECT id, s v FROM f WHERE k = 1 UNION ALL SELECT k, upper(s) FROM f
        UNION ALL SELECT 1, 'x' FROM f""",
@@ -73,7 +78,48 @@ SHAPES = [
     "SELECT id, struct(i, e) v FROM f LATERAL VIEW OUTER posexplode(a) AS i, e",
     "SELECT id, key || name v FROM (SELECT id, explode(m) FROM f) LEFT JOIN dim ON value = k",
     "SELECT id, explode(split(s, '-')) v FROM f WHERE p = (SELECT max(k) FROM dim WHERE k < 3)",
+    "SELECT id, name v FROM f CROSS JOIN dim",
+    "SELECT id, name v FROM f JOIN dim ON f.k < dim.k",
+    f"SELECT id, name v FROM f JOIN dim ON {DAY} BETWEEN {DIM_DAY} - 2 AND {DIM_DAY}",
+    f"SELECT id, name v FROM f LEFT JOIN dim ON datediff({DAY}, {DIM_DAY}) > 1 OR {DAY} IS NULL",
+    f"SELECT id, k v FROM f ANTI JOIN dim ON {DAY} < {DIM_DAY} AND dim.k < 3",
 ]
+# Joins whose other side is in files too.
+OF_FILES = [
+    "SELECT a.id, b.s v FROM f a JOIN f b ON a.id = b.id * 2",
+    "SELECT a.id, b.p v FROM f a LEFT JOIN f b ON a.k = b.k AND a.s = b.s AND b.id < 30",
+    "SELECT a.id, b.a v FROM f a LEFT JOIN f b ON a.id = b.id + 300",
+    "SELECT a.id, a.s v FROM f a JOIN f b ON a.x = b.x AND b.id < 9",
+    "SELECT a.id, b.s v FROM f a LEFT JOIN f b ON a.k = b.k AND b.p = 7",
+    "SELECT id, s v FROM f WHERE k IN (SELECT DISTINCT k + 2 FROM f WHERE reverse(s) = 'a')",
+    "SELECT id, s v FROM f WHERE k NOT IN (SELECT k + 2 FROM f)",
+    "SELECT id, s v FROM f WHERE k NOT IN (SELECT k + 2 FROM f WHERE k > 0)",
+    "SELECT id, s v FROM f WHERE s IN (SELECT s FROM f JOIN dim USING (k, s))",
+]
+
+
+@pytest.mark.parametrize("shape", OF_FILES)
+def test_a_side_that_is_scanned_and_shared_gives_sparks_rows(
+    spark, route, monkeypatch, caplog, shape
+):
+    monkeypatch.setattr(branches, "SMALL_SIDE", 0)
+    monkeypatch.setattr(join_tables, "_SHARED_BYTES", 0)
+    test_the_rows_are_sparks(spark, route, shape)
+    assert "a side that it reads first" in caplog.text
+
+
+@pytest.mark.parametrize("distinct", [1, 1000, 300_000, 600_000])
+@pytest.mark.parametrize("width", [1, 2])
+def test_keys_get_slots_of_their_own(distinct, width):
+    rng = np.random.default_rng(distinct)
+    keys = rng.integers(0, 2**64, (2 * distinct, width), np.uint64)
+    keys[0] = GOLDEN  # the first choice of a mark for empty slots
+    picks = np.append(np.arange(distinct), rng.integers(0, distinct, 600_000 - distinct))
+    table, slots = KeySlots.of(keys[picks])
+    found = table.find(frozen(keys))
+    assert table.size == len(set(found[:distinct])) == distinct
+    assert (found[picks] == slots).all() and (found[distinct:] == -1).all()
+    assert len(table.slots) < 2.5 * distinct + 40_000
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -145,13 +191,13 @@ def test_a_join_or_any_function_of_partitions_prunes_files(spark, views, tmp_pat
 @pytest.mark.parametrize(
     "shape, limit",
     [
-        (SHAPES[1], (tables, "MAX_JOIN_ROWS", 4)),
-        (SHAPES[1], (tables, "MAX_JOIN_BYTES", 40)),
-        (SHAPES[15], (joins, "MAX_ESTIMATE", 10)),
+        (SHAPES[1], (join_tables, "MAX_JOIN_ROWS", 4)),
+        (SHAPES[1], (join_tables, "MAX_JOIN_BYTES", 40)),
+        (SHAPES[15], (branches, "MAX_ESTIMATE", 10)),
         ("SELECT id, hex(id) v FROM f", (arguments, "MAX_VALUES", 599)),
         ("SELECT id, name v FROM f FULL JOIN dim USING (k)", None),
         ("SELECT id, name v FROM f LEFT JOIN dim ON f.k = dim.k AND f.s < dim.s", None),
-        ("SELECT id, name v FROM f JOIN dim ON f.k < dim.k", None),
+        ("SELECT id, name v FROM f JOIN dim ON f.k < dim.k", (join_tables, "MOST_CROSSED_ROWS", 3)),
         ("SELECT id, repeat(s, 999) v FROM f", None),
         ("SELECT id, s v FROM f UNION ALL SELECT k, name FROM dim", None),
     ],
@@ -166,7 +212,7 @@ def test_anything_past_a_limit_takes_the_other_route(spark, route, monkeypatch, 
 
 def test_a_side_that_is_small_only_on_disk_never_reaches_the_driver(spark, tmp_path, monkeypatch):
     wide = write(tmp_path / "a", k=range(500), text=["x" * 4000] * 500)
-    monkeypatch.setattr(tables, "MAX_JOIN_BYTES", 1 << 20)
+    monkeypatch.setattr(join_tables, "MAX_JOIN_BYTES", 1 << 20)
     monkeypatch.setattr(results, "collect_arrow", None)
     joined = spark.table("f").join(spark.read.parquet(wide), "k", "left")
     with pytest.raises(Unscannable, match="a side of over"):

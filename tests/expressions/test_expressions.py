@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 from sparksketch.arrow.buffers import decoded
 from sparksketch.engine.scan_plan import plan_scan
 from sparksketch.errors import Unscannable
-from sparksketch.expressions import letter_case
+from sparksketch.expressions import letter_case, patterns
 from sparksketch.expressions.functions import FUNCTIONS
 from sparksketch.expressions.tree import Call, parts_of
 from sparksketch.parquet.opening import read_chunks
@@ -181,6 +181,10 @@ NESTED = [
     *("IF(size(a) > 1, a[1], 0)", "IF(size(a) > 0, element_at(a, -1), 0)"),
 ]
 TIMES = [
+    "from_utc_timestamp(z, 'Australia/Lord_Howe')",
+    "to_utc_timestamp(z, 'America/New_York')",
+    "to_utc_timestamp(z, 'PST')",
+    "convert_timezone('America/New_York', '+05:30', ntz)",
     *(f"date_trunc('{unit}', z)" for unit in ("second", "minute", "hour", "dd", "week", "MM")),
     *("date_trunc('quarter', ntz)", "date_trunc('year', t)", "trunc(t, 'week')", "trunc(z, 'mon')"),
     *(f"{name}(z)" for name in ("year", "quarter", "month", "day", "hour", "minute", "second")),
@@ -318,12 +322,12 @@ def test_dropna(table, options):
 
 
 def test_every_function_is_tested(table):
-    """The rest are tested by joins, by `dropna` and by windows."""
+    """The rest are tested by joins, by `dropna`, by windows and in test_patterns.py."""
     texts = [*LOGIC, *NUMBERS, *TEXT, *NESTED, *TIMES, *BY_SPARK, *PRINTED_TIMES]
     frame = table.select(*[F.expr(text).alias(f"c{i}") for i, text in enumerate(texts)])
     (branch,) = planned(frame).branches
     used = {part.name for part in parts_of(*branch.read.outputs.values()) if isinstance(part, Call)}
-    rest = {"unsigned zero", "enough present", "same", "as ticks"}
+    rest = {"unsigned zero", "enough present", "same", "as ticks", *patterns.FUNCTIONS}
     assert FUNCTIONS.keys() - used - {"is not null"} <= rest
 
 

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 import sparksketch as ss
 from sparksketch.catalyst import trees
+from sparksketch.questions.recount import RETRY_CAPACITY
 from sparksketch.rewrite import aggregation
 from sparksketch.rewrite.seeds import could_be_made_up
 
@@ -240,7 +241,7 @@ def test_what_cannot_be_rewritten_runs_as_spark_would_run_it(spark, verdicts, qu
 
 @classic
 def test_even_counts_are_left_to_spark(spark, tmp_path, verdicts):
-    table = f"parquet.`{write(tmp_path / 'a', id=range(200_000))}`"
+    table = f"parquet.`{write(tmp_path / 'a', id=range(2 * RETRY_CAPACITY))}`"
     assert_same(spark, f"SELECT id, count(*) n FROM {table} GROUP BY 1 ORDER BY n DESC, 1 LIMIT 3")
     assert "too even" in verdicts()[0]
 

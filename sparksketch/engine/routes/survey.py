@@ -47,6 +47,7 @@ class Survey:
     groups: Guess
     entries: Guess  # the distinct pairs of a group and a value, in all the distinct counts
     text_bytes: float  # of a value that is not a number, in the count with the longest ones
+    most_repeats: float  # the rows that the largest group had in the batches
     common_keys: Array  # the hashes of the keys of the groups that had many rows
     common_shares: Array  # of all the rows, for each of those
 
@@ -56,7 +57,7 @@ def survey(scan: Scan, query: Query, places: int = 3, most_rows: int = BATCH_ROW
     found = list(_samples(scan, places, most_rows))
     if len(found) < 2:
         return None
-    scale = max(1, max(s.all_rows for s in found) / sum(s.rows for s in found))
+    scale = _scale(found)
     samples = [list(query.prepared(iter([sample.chunk]))) for sample in found]
     chunks = [chunk for sample in samples for chunk in sample]
     rows = sum(chunk.rows for chunk in chunks)
@@ -72,9 +73,20 @@ def survey(scan: Scan, query: Query, places: int = 3, most_rows: int = BATCH_ROW
         groups=groups.guess(scale),
         entries=Guess(*entries),
         text_bytes=max((_width(chunks, inputs) for inputs in counts), default=0),
+        most_repeats=groups.rows.max(),
         common_keys=groups.index.hashes[common],
         common_shares=groups.rows[common] / rows,
     )
+
+
+def sampled_chunks(scan: Scan) -> tuple[list[Chunk], float]:
+    """Return a few batches, and by how much to multiply their rows to guess the scan's."""
+    found = list(_samples(scan, 2, BATCH_ROWS // 4)) if scan.files else []
+    return [sample.chunk for sample in found], _scale(found) if found else 0
+
+
+def _scale(found: Sequence[_Sample]) -> float:
+    return max(1, max(s.all_rows for s in found) / sum(s.rows for s in found))
 
 
 class _Sample(NamedTuple):
