@@ -116,6 +116,7 @@ class RemoteFile(OpenFile):
 
     @cached_property
     def handle(self) -> pa.NativeFile:
+        """The file for pyarrow, which reads from the blocks that were fetched."""
         return pa.PythonFile(_Cursor(self._read, self.info.size), "r")
 
     def _pinned(self, wanted: range) -> memoryview:

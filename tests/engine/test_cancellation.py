@@ -150,6 +150,6 @@ def test_any_other_failure_in_java_costs_only_the_scan(spark, events, route, mon
     with pytest.raises(Py4JError) as refused:
         spark._jsparkSession.noSuchMethod()
     assert not is_cancellation(refused.value)
-    monkeypatch.setattr(listing, "_planned_files", lambda *_: spark._jvm.java.util.List.of(None, 1))
+    monkeypatch.setattr(listing, "planned_files", lambda *_: spark._jvm.java.util.List.of(None, 1))
     assert ss.count_distinct(events, "u").first().estimate == 100
     assert route() == "DataFrame"

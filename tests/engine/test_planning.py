@@ -61,7 +61,7 @@ def test_a_plan_heeds_facts_and_gives_its_reason(no_job):
         ("planned WHERE reverse(product) = '1p'", "is given over 100,000 distinct values"),
         (
             "planned JOIN range(5) USING (id)",
-            "if a join's small side fails or has over 1,000,000 rows",
+            "if a join's other side fails or has over 40,000,000 rows",
         ),
         ("(SELECT * FROM planned ORDER BY rand() LIMIT 5)", "depends on the answers before it"),
     ],

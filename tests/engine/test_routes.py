@@ -200,7 +200,7 @@ def test_a_setting_that_changes_the_rows_leaves_the_reading_to_spark(
 
 @pytest.mark.classic
 def test_a_private_api_that_has_changed_costs_only_speed(spark, events, route, monkeypatch):
-    monkeypatch.setattr(catalyst, "_stored_columns", lambda sequence: sequence.noSuchMethod())
+    monkeypatch.setattr(catalyst, "stored_columns", lambda sequence: sequence.noSuchMethod())
     with pytest.raises(Exception, match="noSuchMethod"):  # in the tests, as any bug of ours would
         ss.count_distinct(events, "quantity")
     monkeypatch.setattr(planning, "RAISE_SURPRISES", False)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from sparksketch.errors import SketchError
 from sparksketch.storage.folder import AtomicFolder
+from sparksketch.storage.local import is_draft_of
 
 MANIFEST = "manifest.json"
 PREVIOUS = "manifest.previous.json"
@@ -81,6 +82,9 @@ def sweep(storage: AtomicFolder, generation: int, wanted: Iterable[str]) -> None
     Files meant for a later generation stay, since another writer may be about to commit them.
     """
     keep = set(wanted)
+    for name in storage.names():
+        if PREVIOUS in name and is_draft_of(PREVIOUS, name):  # its writer was killed
+            storage.delete(name)
     for folder in (DATA, LEDGERS):
         for name in storage.names(folder):
             ours = name not in keep and _OURS.fullmatch(name)
