@@ -82,7 +82,7 @@ def sweep(storage: AtomicFolder, generation: int, wanted: Iterable[str]) -> None
     Files meant for a later generation stay, since another writer may be about to commit them.
     """
     keep = set(wanted)
-    for name in storage.names():
+    for name in storage.names(""):
         if PREVIOUS in name and is_draft_of(PREVIOUS, name):  # its writer was killed
             storage.delete(name)
     for folder in (DATA, LEDGERS):
