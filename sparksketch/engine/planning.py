@@ -31,7 +31,7 @@ class Plan(Generic[R]):
 
     request: Request[R]  # with the columns, the groups and the measures
     facts: Facts  # that it heeds
-    scan: ScanPlan | None  # the files, steps, first passes and small sides; None off the scan
+    scan: ScanPlan | None  # the files, steps, first passes and join tables; None off the scan
     reason: str  # what the scan reads, or why there is none
     builds_in_jvm: bool = False  # Spark sketches the scan's few rows while the kernels compile
 
