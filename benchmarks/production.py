@@ -27,7 +27,7 @@ TABLES = {
         FROM range(10000000)""",
 }
 USERS, DAY = "count(DISTINCT user_id)", "to_date(ts)"
-ROLLING = f"t.ts < '2026-01-15' AND {DAY} BETWEEN day - 6 AND day"
+ROLLING = f"{DAY} BETWEEN day - 6 AND day"
 PER_COUNTRY = "OVER (PARTITION BY country ORDER BY count(*) DESC, product)"
 QUERIES = {
     "sessions by plan": """SELECT plan, count(DISTINCT session) FROM t JOIN users USING (user_id)
@@ -81,6 +81,9 @@ QUERIES = {
     "latest visits": f"""SELECT country, {USERS} FROM (SELECT *, row_number() OVER
         (PARTITION BY user_id ORDER BY ts DESC, session) AS n FROM t WHERE amount > 50)
         WHERE n = 1 GROUP BY 1""",
+    "daily and weekly users": f"""SELECT day, count(DISTINCT IF({DAY} = day, user_id, NULL)),
+        {USERS} FROM t RIGHT JOIN calendar ON amount > 100
+        AND {DAY} BETWEEN dateadd(DAY, -6, day) AND day GROUP BY 1""",
     "a calendar with empty days": f"""SELECT day, {USERS} FROM calendar
         LEFT JOIN t ON {DAY} = day AND amount > 100 GROUP BY 1""",
 }
@@ -124,7 +127,7 @@ def production_cases(spark, path, data):
 def routes():
     """Yield a set that gets the route of each question, and "Spark" for a part left to it."""
     seen, logger, handler = set(), logging.getLogger("sparksketch"), logging.Handler()
-    pattern = r"^(\w+) route:|not rewritten"
+    pattern = r"^(\w+) route: (?!it merges)|not rewritten"
     handler.emit = lambda record: seen.update(
         r or "Spark" for r in re.findall(pattern, record.getMessage())
     )

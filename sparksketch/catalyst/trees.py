@@ -5,6 +5,7 @@ Every question to the JVM is a round trip, so a `Tree` remembers the answers.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -19,6 +20,7 @@ from sparksketch.spark.session import is_classic
 TESTED_VERSIONS = ("3.5", "4.0", "4.1", "4.2", "4.3")
 SUBQUERIES = {"ScalarSubquery", "ListQuery", "Exists", "LateralSubquery"}
 _UNKNOWN_SIZE = 2**62  # Spark's estimate for a source that has none is above this
+_PLAIN_TYPES = r"boolean|(tiny|small|big)?int|decimal\(.*|string|date|timestamp(_ntz)?"
 _CATALYST = "org.apache.spark.sql.catalyst"
 
 
@@ -61,6 +63,16 @@ class Tree:
     def is_column(self) -> bool:
         """Whether an expression only refers to a column."""
         return self.name == "AttributeReference"
+
+    @cached_property
+    def type_name(self) -> str:
+        """An expression's type, as SQL spells it."""
+        return str(self.java.dataType().catalogString())
+
+    @property
+    def has_plain_type(self) -> bool:
+        """Whether its equal values are alike: it is no float, collated string or nested value."""
+        return bool(re.fullmatch(_PLAIN_TYPES, self.type_name))
 
     @property
     def unaliased(self) -> Tree:
@@ -247,6 +259,27 @@ class Builder:
         number, none = self.catalyst("expressions.NamedExpression").newExprId(), self.sequence([])
         listed = self.call("ListQuery", plan, none, number, 1, none, self.option(None))
         return self.call("InSubquery", self.sequence([value]), listed)
+
+    def scalar_subquery(self, plan: Tree) -> Tree:
+        """Build `(plan)` as a value, for a plan with one column and at most one row."""
+        model = self.plan(self.spark.sql("SELECT (SELECT 1)")).parts("projectList")[0].child
+        return Tree(model.java.withNewPlan(plan.java))
+
+    def all_of(self, conditions: Iterable[Tree]) -> Tree | None:
+        """Join conditions with AND, or return None if there are none."""
+        found = None
+        for part in conditions:
+            found = part if found is None else self.call("And", found, part)
+        return found
+
+    def aggregate(self, function: Tree, conditions: Iterable[Tree]) -> Tree:
+        """Build the call of an aggregate function, for the rows that pass every condition."""
+        test = self.all_of(conditions)
+        return Tree(function.java.toAggregateExpression(False, self.option(test and test.java)))
+
+    def null_like(self, expression: Tree) -> Tree:
+        """Build a null of an expression's type."""
+        return self.call("Literal", None, expression.java.dataType())
 
     def filtered(self, conditions: Iterable[Tree], plan: Tree) -> Tree:
         """Build a plan that keeps only the rows that pass every condition."""

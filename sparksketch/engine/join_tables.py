@@ -95,7 +95,7 @@ def _by_spark(
         raise (
             _too_large()
             if join.keys
-            else Unscannable(f"it pairs each row with over {most_rows} others")
+            else Unscannable(f"it joins each row to over {most_rows} others")
         )
     found, keys = list(columns_of(rows).values()), len(join.keys) or 1
     if join.pairing:

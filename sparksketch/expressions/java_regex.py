@@ -22,6 +22,7 @@ _MOST_REPEATS = 100
 _CLASSES = {"d": "0-9", "w": "0-9A-Za-z_", "s": r" \t\n\x{b}\f\r"}
 _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
 _REPEAT = re.compile(r"(?:[*+?]|\{(\d{1,3})(,(\d{1,3})?)?\})\??", re.ASCII)
+_PREFIX = re.compile(r"\\A(?:\[\\x\{[2-7][\da-f]\}\](?![*+?{]))+")  # ASCII, with no repeat
 
 
 class Regex(NamedTuple):
@@ -31,6 +32,7 @@ class Regex(NamedTuple):
     groups: int  # that Java's has
     can_be_empty: bool
     has_end: bool  # it has `$`, which in Java also matches before a last line break
+    prefix: bytes  # with which every string that it matches begins
 
 
 class _Part(NamedTuple):
@@ -44,7 +46,9 @@ def translated(pattern: str, kept: Collection[int] = ()) -> Regex:
     whole = parser.alternatives(0)
     if parser.at < len(pattern):
         _refuse()
-    return Regex(whole.text, parser.groups, whole.can_be_empty, parser.has_end)
+    start = "" if parser.has_alternatives else (_PREFIX.match(whole.text) or [""])[0]
+    prefix = bytes(int(code, 16) for code in re.findall(r"\{(\w+)\}", start))
+    return Regex(whole.text, parser.groups, whole.can_be_empty, parser.has_end, prefix)
 
 
 def _refuse() -> NoReturn:
@@ -57,7 +61,7 @@ class _Parser:
             _refuse()
         self.pattern, self.kept = pattern, kept
         self.at = self.groups = 0
-        self.has_end = False
+        self.has_end = self.has_alternatives = False
         self.ignores_case = self._take("(?i)")  # which in Java is only for ASCII
 
     def _take(self, text: str) -> bool:
@@ -71,6 +75,7 @@ class _Parser:
     def alternatives(self, depth: int) -> _Part:
         found = [self._sequence(depth)]
         while self._take("|"):
+            self.has_alternatives |= depth == 0
             found.append(self._sequence(depth))
         return _Part("|".join(p.text for p in found), any(p.can_be_empty for p in found))
 

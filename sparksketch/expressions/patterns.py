@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from sparksketch.arrow.buffers import binary_view, fixed_view, from_numpy, whole
+from sparksketch.arrow.indexing import true_rows
+from sparksketch.arrow.slices import Slices, as_array
 from sparksketch.errors import Unscannable
 from sparksketch.expressions.java_regex import LINE_ENDS, Regex, translated
 from sparksketch.expressions.record import Function, presence
-from sparksketch.expressions.text import is_ascii, text_scalar
+from sparksketch.expressions.text import has_affix, is_ascii, text_scalar
 
 _JSON_LEAVES = (pa.string(), pa.int64(), pa.bool_())  # which print alike in Arrow and in Spark
 # The two may differ on numbers that are not finite or are very long, surrogates, and deep nesting.
@@ -64,8 +67,15 @@ def _searchable(values: pa.Array, regex: Regex) -> pa.Array:
     return values
 
 
-def _matches(values: pa.Array, regex: Regex) -> pa.Array:
-    return pc.match_substring_regex(_searchable(values, regex), regex.text)
+def _matches(values: pa.Array | Slices, regex: Regex) -> pa.Array:
+    """Match only the strings with the pattern's prefix, so that no others are copied from a page."""
+    if regex.prefix and (begins := has_affix(values, regex.prefix, at_end=False)).false_count:
+        rows, slices = true_rows(begins), Slices.of(values)
+        found = np.zeros(len(slices), bool)
+        if len(rows):
+            found[rows[true_rows(_matches(slices.take(rows), regex._replace(prefix=b"")))]] = True
+        return from_numpy(found, slices.valid)
+    return pc.match_substring_regex(_searchable(as_array(values), regex), regex.text)
 
 
 def _extracted(values: pa.Array, extraction: Regex) -> pa.Array:
@@ -137,7 +147,7 @@ def _of_a_string(catalyst: str, kernel: Callable[..., pa.Array], option: str) ->
 
 
 FUNCTIONS = {
-    "rlike": _of_a_string("RLike", _matches, "regex"),
+    "rlike": replace(_of_a_string("RLike", _matches, "regex"), takes_slices=True),
     "regexp_extract": _of_a_string("RegExpExtract", _extracted, "extraction"),
     "regexp_replace": _of_a_string("RegExpReplace", _replaced, "replacing"),
     "get_json_object": _of_a_string("GetJsonObject", _json_value, "path"),

@@ -65,7 +65,8 @@ def _have_affix(
             out[row] = same_bytes(data, at + head, affix, head, size - head)
 
 
-def _has_affix(values: pa.Array | Slices, needle: bytes, at_end: bool) -> pa.Array:
+def has_affix(values: pa.Array | Slices, needle: bytes, at_end: bool) -> pa.Array:
+    """Test whether each string begins, or ends, with some bytes."""
     slices, affix = Slices.of(values), np.frombuffer(needle, np.uint8)
     out = np.empty(len(slices), bool)
     slices.fill(out, lambda run, part: _have_affix(*run, affix, at_end, part))
@@ -201,8 +202,8 @@ def _trim(catalyst: str, name: str) -> Function:
 
 
 FUNCTIONS = {
-    "starts with": _search("StartsWith", partial(_has_affix, at_end=False)),
-    "ends with": _search("EndsWith", partial(_has_affix, at_end=True)),
+    "starts with": _search("StartsWith", partial(has_affix, at_end=False)),
+    "ends with": _search("EndsWith", partial(has_affix, at_end=True)),
     "contains": _search("Contains", _contains),
     "like": Function(("Like",), _like, _strings, ("pattern",), children=(0,), can_fail=True),
     "lower": Function(

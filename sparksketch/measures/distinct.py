@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparksketch.arrow.buffers import Array, fixed_view, from_numpy, grown, valid_mask
-from sparksketch.measures.exact import Count, Counts
+from sparksketch.measures.exact import Count, Counts, present_rows
 from sparksketch.measures.measure import Measure, Output, Presented, spark_functions
 from sparksketch.measures.sketched import DistinctCount, hashed_form
 from sparksketch.measures.value_sets import ValueSets
@@ -116,6 +116,37 @@ class EstimatedCount(DistinctCount):
     def jvm_bytes(self) -> int:
         has_theta = self._precision and spark_counts_small_sets()
         return super().jvm_bytes * (2 if has_theta else 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountState(EstimatedCount):
+    """An estimated count that shows its state, so that a `MergedCount` can go on with it."""
+
+    may_use_jvm: bool = False
+
+    def outputs(self) -> list[Output]:
+        return [Output("value", self.partial_type)]
+
+    def present(self, states: GroupStates) -> Presented:
+        return Presented({"value": states.partials()})
+
+
+class _MergedEstimates(_Estimates):
+    def absorb(self, batch: Batch, groups: Array | None) -> None:
+        states, owners = present_rows(batch, groups)
+        if len(states):
+            self.absorb_partials(states, owners)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergedCount(EstimatedCount):
+    """The distinct count of all the values that went into a column of `CountState` results."""
+
+    may_use_jvm: bool = False
+
+    def states(self) -> GroupStates:
+        assert self._precision
+        return _MergedEstimates(CountingGroups(self._precision), self.is_capped)
 
 
 @dataclass(frozen=True, kw_only=True)

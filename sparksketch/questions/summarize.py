@@ -49,6 +49,7 @@ class QueryCount:
     where: Column | None
     precision: int | None  # of its HyperLogLog. With None it is exact, and needs the scan
     is_merged: bool = False  # into subtotals
+    kind: type[EstimatedCount] = EstimatedCount  # or one that gives or takes the count's states
 
 
 @question()
@@ -203,6 +204,8 @@ def _query_count(resolver: Resolver, wanted: QueryCount) -> Measure:
         )
         return ExactCount(inputs=resolver.inputs(terms, condition), condition=condition)
     sketch = HyperLogLog(wanted.precision).of(wanted.column, where=wanted.where)
+    if wanted.kind is not EstimatedCount:
+        return resolver.measure(wanted.kind, sketch)
     # A query has no bounds to show that a small count may be one too low, so it must not be.
     is_sure_in_jvm = spark_counts_small_sets() and not wanted.is_merged
     return resolver.measure(EstimatedCount, sketch, may_use_jvm=is_sure_in_jvm)

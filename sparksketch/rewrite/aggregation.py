@@ -13,7 +13,7 @@ from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.naming import backticked
 from sparksketch.questions.summarize import MOST_KEYS, summarize
-from sparksketch.rewrite.steps import Bounds, Replacement
+from sparksketch.rewrite.steps import LABELS, Bounds, Replacement
 from sparksketch.spark.columns import ColumnLike
 
 
@@ -82,6 +82,33 @@ def without_case(argument: Tree) -> Filtered:
     return Filtered(argument, None)
 
 
+def steps_from(top: Tree) -> list[Tree]:
+    """List a plan's top steps, down to the first that does more than select or filter."""
+    found = [top]
+    while top.name in {*LABELS, "Project", "Filter"} and top.is_deterministic():
+        if not top.java.subqueries().isEmpty():  # its outer columns could not be renamed
+            break
+        found.append(top := top.child)
+    return found
+
+
+def lowered(builder: Builder, expression: Tree, steps: Sequence[Tree]) -> Tree:
+    """Spell an expression on the columns below these steps, each of which reads the next."""
+    for step in steps:
+        field = {"Project": "projectList", "Aggregate": "aggregateExpressions"}.get(step.name)
+        expression = builder.expanded(expression, step.parts(field)) if field else expression
+    return expression
+
+
+def lowered_filters(builder: Builder, steps: Sequence[Tree]) -> list[Tree]:
+    """Return the conditions of the filters among these steps, `lowered`, the lowest first."""
+    return [
+        lowered(builder, Tree(step.java.condition()), steps[i:])
+        for i, step in reversed(list(enumerate(steps)))
+        if step.name == "Filter"
+    ]
+
+
 @dataclass(frozen=True)
 class Rows:
     """The input of a question, and the keys to group it by."""
@@ -142,9 +169,7 @@ class Rows:
 
     def condition(self, parts: Sequence[Tree | None]) -> Column | None:
         """Join those of these predicates that are given into one."""
-        found = None
-        for part in filter(None, parts):
-            found = part if found is None else self.builder.call("And", found, part)
+        found = self.builder.all_of(filter(None, parts))
         return None if found is None else self.builder.column(found)
 
     def summary(self, measures: Mapping[str, Any]) -> Request[DataFrame]:

@@ -6,7 +6,6 @@ so the rules push them down instead. The filters above stay as they are.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from sparksketch.catalyst.branches import SMALL_SIDE
@@ -30,7 +29,7 @@ def conditions_above(builder: Builder, step: Tree) -> list[Tree]:
     found = list(_passed_down(builder, parent, parent.children.index(step)))
     if not found or not parent.is_deterministic():
         return []
-    return [c for c in found if c.reads_only(step) and _is_steady(builder, c)]
+    return [c for c in found if c.reads_only(step) and is_steady(builder, c)]
 
 
 def conditions_on_keys(builder: Builder, step: Tree) -> list[Tree]:
@@ -46,7 +45,7 @@ def conditions_on_keys(builder: Builder, step: Tree) -> list[Tree]:
     ]
 
 
-def _is_steady(builder: Builder, condition: Tree) -> bool:
+def is_steady(builder: Builder, condition: Tree) -> bool:
     """Say whether a condition that we test now will have the same values when Spark does."""
     if builder.has_pattern(condition, "PYTHON_UDF", "SCALA_UDF"):
         return False
@@ -62,7 +61,7 @@ def _passed_down(builder: Builder, step: Tree, side: int) -> Iterator[Tree]:
     if step.name in _KEEPS_EVERY_ROW:
         yield from conditions_above(builder, step)
     elif step.name == "Filter":
-        yield from _conjuncts(builder, Tree(step.java.condition()))
+        yield from conjuncts(builder, Tree(step.java.condition()))
         yield from conditions_above(builder, step)
     elif step.name == "Project":
         for condition in conditions_above(builder, step):
@@ -79,7 +78,7 @@ def _passed_down(builder: Builder, step: Tree, side: int) -> Iterator[Tree]:
     elif step.name == "Join":
         kind, above = step.java.joinType().toString(), conditions_above(builder, step)
         if side in _IN_JOIN.get(kind, ()):
-            own = [c for whole in step.parts("expressions") for c in _conjuncts(builder, whole)]
+            own = [c for whole in step.parts("expressions") for c in conjuncts(builder, whole)]
             yield from own
             yield from _across(builder, step, side, own, above)
         if side in _ABOVE_JOIN.get(kind, ()):
@@ -87,10 +86,7 @@ def _passed_down(builder: Builder, step: Tree, side: int) -> Iterator[Tree]:
 
 
 def _is_plain_column(key: Tree) -> bool:
-    """Say whether it is a column whose equal values are alike: not floats or collated text."""
-    return key.is_column and not re.search(
-        "float|double|collate", key.java.dataType().catalogString()
-    )
+    return key.is_column and key.has_plain_type
 
 
 def _across(
@@ -115,31 +111,33 @@ def _across(
     carried = [builder.expanded(c, renamed) for c in known if c.name != "IsNotNull"]
     yield from carried
     # Spark prunes partitions by the keys of a small side that is filtered in any way.
-    is_filtered = tests or any(step.name == "Filter" for step in other.walk())
+    is_filtered = tests or any(step.name in ("Filter", "LocalRelation") for step in other.walk())
     is_covered = carried and all(condition.reads_only(ours) for condition in carried)
     is_small = is_filtered and not is_covered and 0 < estimated_bytes(other) <= SMALL_SIDE
-    if is_small and _has_partitions(builder, ours):
+    if is_small and has_partitions(builder, ours):
         for key, theirs in pairs:
             yield builder.is_in(key, builder.project([theirs], builder.filtered(tests, other)))
 
 
-def _has_partitions(builder: Builder, plan: Tree) -> bool:
+def has_partitions(builder: Builder, plan: Tree) -> bool:
+    """Say whether a plan may read a partitioned table."""
     relations = [file_relation(builder.spark, leaf.java) for leaf in plan.parts("collectLeaves")]
     return any(found is None or found.partitionSchema().nonEmpty() for found in relations)
 
 
-def _conjuncts(builder: Builder, condition: Tree) -> Iterator[Tree]:
+def conjuncts(builder: Builder, condition: Tree) -> Iterator[Tree]:
+    """Yield the parts of a condition that AND joins."""
     if condition.name == "And":
         for part in condition.children:
-            yield from _conjuncts(builder, part)
+            yield from conjuncts(builder, part)
     elif condition.name == "Between":  # its one child says the same with AND
-        yield from _conjuncts(builder, condition.child)
+        yield from conjuncts(builder, condition.child)
     elif condition.name == "With":
         named = {part.id: part.child for part in condition.parts("defs")}
         plain = builder.substituted(
             condition.child,
             lambda part: named.get(part.id) if part.name == "CommonExpressionRef" else None,
         )
-        yield from _conjuncts(builder, plain)
+        yield from conjuncts(builder, plain)
     else:
         yield condition

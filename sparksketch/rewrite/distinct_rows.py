@@ -12,6 +12,7 @@ An INTERSECT or an EXCEPT is a DISTINCT too.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
@@ -21,8 +22,7 @@ from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.errors import SketchError
 from sparksketch.questions.summarize import QueryCount
-from sparksketch.rewrite.aggregation import Rows, calls_of
-from sparksketch.rewrite.steps import LABELS
+from sparksketch.rewrite.aggregation import Rows, calls_of, lowered, lowered_filters, steps_from
 
 
 class DistinctRows(NamedTuple):
@@ -36,11 +36,7 @@ def distinct_rows(step: Tree) -> DistinctRows | None:
     """Find the DISTINCT, or the GROUP BY with no aggregates, whose rows the step only counts."""
     if any(call.function.name != "Count" or call.is_distinct for call in calls_of(step)):
         return None
-    between = [below := step.child]
-    while below.name in {*LABELS, "Project", "Filter"} and below.is_deterministic():
-        if not below.java.subqueries().isEmpty():  # its outer columns could not be renamed
-            return None
-        between.append(below := below.child)
+    below = (between := steps_from(step.child))[-1]
     if below.name == "Aggregate" and not calls_of(below) and below.is_deterministic():
         columns = below.parts("groupingExpressions")
     elif below.name == "Distinct" or _is_set_operation(below):
@@ -65,24 +61,14 @@ def counting_request(
     found = distinct_rows(step)
     if not found:
         raise SketchError("its input is no longer a DISTINCT, since that was answered first")
-
-    def lowered(expression: Tree, start: int = 0) -> Tree:
-        for below in found.between[start:]:
-            field = {"Project": "projectList", "Aggregate": "aggregateExpressions"}.get(below.name)
-            expression = builder.expanded(expression, below.parts(field)) if field else expression
-        return expression
-
-    filters = [
-        lowered(Tree(below.java.condition()), i)
-        for i, below in reversed(list(enumerate(found.between)))
-        if below.name == "Filter"
-    ]
+    below = partial(lowered, builder, steps=found.between)
+    filters = lowered_filters(builder, found.between)
     last = found.between[-1]  # the scan itself sees through a set operation's DISTINCT
     plan = builder.filtered(
-        [*filters, *map(lowered, conditions)], last if _is_set_operation(last) else last.child
+        [*filters, *map(below, conditions)], last if _is_set_operation(last) else last.child
     )
-    rows = Rows(builder, plan, [lowered(key) for key in step.parts("groupingExpressions")])
-    tested = [lowered(call.condition) for call in calls_of(step) if call.condition]
+    rows = Rows(builder, plan, [below(key) for key in step.parts("groupingExpressions")])
+    tested = [below(call.condition) for call in calls_of(step) if call.condition]
     _require_no_floats(found, [*filters, *tested, *rows.keys])
     columns = [c for c in found.columns if not any(map(c.means, rows.keys))] or found.columns
     values = [builder.column(column).alias(f"c{i}") for i, column in enumerate(columns)]
@@ -92,7 +78,7 @@ def counting_request(
     measures: dict[str, Any] = {}
     for i, call in enumerate(calls_of(step)):
         parts = [call.condition, *(builder.call("IsNotNull", part) for part in call.counted)]
-        passing = [lowered(part) for part in parts if part]
+        passing = [below(part) for part in parts if part]
         measures[f"m{i}"] = QueryCount(column=value, where=rows.condition(passing), precision=None)
         if null:
             measures[f"nulls{i}"] = F.max(F.when(rows.condition([*passing, null]), 1))  # type: ignore[arg-type]

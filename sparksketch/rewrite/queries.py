@@ -17,6 +17,7 @@ from sparksketch.engine.cold_start import compiling_ahead
 from sparksketch.errors import SketchError, log, whole_number
 from sparksketch.rewrite.bounds import with_bound_columns
 from sparksketch.rewrite.distinct import distinct_counts
+from sparksketch.rewrite.pinning import with_small_parts_computed
 from sparksketch.rewrite.running import Answers, Verdict, described, not_rewritten, noting_failure
 from sparksketch.rewrite.samples import random_limits
 from sparksketch.rewrite.steps import Options, Step, read_plan
@@ -214,6 +215,8 @@ def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> Data
     problems: list[str] = []
     with noting_failure(problems):
         plan = _planned(options, frame)
+        if (pinned := with_small_parts_computed(plan)) is not plan.tree:
+            plan = _planned(options, frame := plan.builder.frame(pinned))
         answers = Answers(plan)
         new = answers.plan
         if with_bounds and any(answers.bounds):

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sparksketch.catalyst.trees import SUBQUERIES, Tree
+from sparksketch.catalyst.trees import Tree
 from sparksketch.engine import planning
 from sparksketch.engine.running import run
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.rewrite.bounds import KnownBounds
-from sparksketch.rewrite.steps import SUBQUERY_FIELDS, Question, Refusal, Step
+from sparksketch.rewrite.steps import Question, Refusal, Step, with_subqueries
 from sparksketch.spark.errors import plain_errors, raise_if_cancelled
 
 
@@ -73,11 +73,11 @@ def _how(question: Question, step: Step) -> list[Verdict]:
     if question is not step.questions[0] or any(below.questions for below in step.below()):
         return _rewritten(question, f"{unless}, on a route that depends on the answers before it")
     problems: list[str] = []
-    with noting_failure(problems):
-        return _rewritten(
-            question, f"{unless}, on the {planning.plan(question.request(step.tree))}"
-        )
-    return _failed(question, problems[0])
+    for attempt in question.attempts():
+        with noting_failure(problems):
+            route = planning.plan(attempt.request(step.tree))
+            return _rewritten(attempt, f"{unless}, on the {route}")
+    return _failed(attempt, problems[-1])
 
 
 class _Asked(NamedTuple):
@@ -101,7 +101,7 @@ class Answers:
         changed = {
             part: new for part, new in plans.items() if new is not step.subqueries[part].tree
         }
-        tree = _with_subqueries(step, tree, changed) if changed else tree
+        tree = with_subqueries(step, tree, changed)
         for found in step.findings:
             if isinstance(found, Refusal):
                 self.verdicts += _refused(found)
@@ -111,15 +111,18 @@ class Answers:
 
     def _attempt(self, question: Question, step: Tree) -> Tree:
         problems: list[str] = []
-        with noting_failure(problems):
-            last = question
-            while isinstance(found := last.replacement(step, self._answer(last, step)), Question):
-                last = found
-            self.bounds.of_answers.update(found.bounds)
-            self.verdicts += _rewritten(last)
-            return found.plan
+        for attempt in question.attempts():
+            with noting_failure(problems):
+                last = attempt
+                while isinstance(
+                    found := last.replacement(step, self._answer(last, step)), Question
+                ):
+                    last = found
+                self.bounds.of_answers.update(found.bounds)
+                self.verdicts += _rewritten(last)
+                return found.plan
         self.bounds.of_aggregates.update(question.unanswered(step).bounds)
-        self.verdicts += _failed(question, problems[0])
+        self.verdicts += _failed(attempt, problems[-1])
         return step
 
     def _answer(self, question: Question, step: Tree) -> Any:
@@ -129,23 +132,3 @@ class Answers:
         answer = run(planning.plan(question.request(step)))
         self._asked.append(_Asked(question, step, answer))
         return answer
-
-
-def _with_subqueries(step: Step, tree: Tree, plans: dict[Tree, Tree]) -> Tree:
-    """Return the tree with a new plan in each subquery that means the same as one of these."""
-    builder = step.builder
-    made = {part: Tree(part.java.withNewPlan(plan.java)) for part, plan in plans.items()}
-
-    def replacement(part: Tree) -> Tree | None:
-        if part.name not in SUBQUERIES:
-            return None
-        return next((new for old, new in made.items() if part.means(old)), part)
-
-    for field in SUBQUERY_FIELDS[tree.name]:
-        old = tree.parts("expressions" if field == "condition" else field)
-        new = [builder.substituted(expression, replacement) for expression in old]
-        if any(after is not before for after, before in zip(new, old, strict=True)):
-            value = new[0].java if field == "condition" else builder.sequence(new)
-            value = builder.option(value) if tree.name == "Join" else value
-            tree = builder.with_field(tree, field, value)
-    return tree

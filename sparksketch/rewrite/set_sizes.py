@@ -9,12 +9,7 @@ and makes of it
 
 from __future__ import annotations
 
-import re
-
 from sparksketch.catalyst.trees import Builder, Tree
-
-# A set tells floats, collated strings and nested values apart in another way than a count does.
-_PLAIN_TYPES = r"boolean|(tiny|small|big)?int|decimal\(.*|string|date|timestamp(_ntz)?"
 
 
 def with_sizes_as_counts(builder: Builder, plan: Tree) -> Tree:
@@ -39,7 +34,7 @@ def _as_count(builder: Builder, size: Tree) -> Tree | None:
     collected = call.child
     if collected.name != "CollectSet" or collected.java.dataType().containsNull():
         return None
-    if not re.fullmatch(_PLAIN_TYPES, collected.child.java.dataType().catalogString()):
+    if not collected.child.has_plain_type:  # a set tells others apart in another way than a count
         return None
     count = builder.call("aggregate.Count", builder.sequence(collected.children))
     counted = count.java.toAggregateExpression(True, call.java.filter())

@@ -81,6 +81,10 @@ class Question(ABC):
     def replacement(self, step: Tree, answer: Any) -> Replacement | Question:
         """Return what takes the step's place, or a further question that will."""
 
+    def attempts(self) -> Sequence[Question]:
+        """Return this question, and then any others to try in turn if it fails."""
+        return [self]
+
     def unanswered(self, step: Tree) -> Replacement:
         """Return the step as Spark is to compute it, if the question has failed."""
         return Replacement(step)
@@ -180,6 +184,26 @@ def _read(builder: Builder, tree: Tree, obstacle: str | None) -> Step:
 def _subqueries(expressions: Sequence[Tree]) -> Iterator[Tree]:
     for part in expressions:
         yield from [part] if part.name in SUBQUERIES else _subqueries(part.children)
+
+
+def with_subqueries(step: Step, tree: Tree, plans: dict[Tree, Tree]) -> Tree:
+    """Return the tree with a new plan in each subquery that means the same as one of these."""
+    builder = step.builder
+    made = {part: Tree(part.java.withNewPlan(plan.java)) for part, plan in plans.items()}
+
+    def replacement(part: Tree) -> Tree | None:
+        if part.name not in SUBQUERIES:
+            return None
+        return next((new for old, new in made.items() if part.means(old)), part)
+
+    for field in SUBQUERY_FIELDS[tree.name] if plans else ():
+        old = tree.parts("expressions" if field == "condition" else field)
+        new = [builder.substituted(expression, replacement) for expression in old]
+        if any(after is not before for after, before in zip(new, old, strict=True)):
+            value = new[0].java if field == "condition" else builder.sequence(new)
+            value = builder.option(value) if tree.name == "Join" else value
+            tree = builder.with_field(tree, field, value)
+    return tree
 
 
 def _obstacle_in_input(tree: Tree) -> str | None:

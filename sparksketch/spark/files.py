@@ -7,10 +7,11 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain, compress
 from typing import Any
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
@@ -21,7 +22,7 @@ from sparksketch.spark.session import is_classic, runs_locally
 from sparksketch.storage.locations import LOCAL, split_uri
 from sparksketch.storage.schemes import storage_for
 
-_PROBES_AT_ONCE = 32
+_PROBES_AT_ONCE, _FOLDERS_OF_A_PATTERN = 32, 16
 _LISTING_JOB = "spark.sql.sources.parallelPartitionDiscovery.threshold"
 _UNSAFE_IN_PATTERNS = re.compile(r"[\\*?\[\]{},:]")
 
@@ -103,18 +104,19 @@ def _loads(load: Callable[[], DataFrame]) -> bool:
         return False
 
 
-def existing(spark: Any, uris: Sequence[str]) -> list[str]:
-    """Return the URIs that exist, where few of many do. A forbidden one does not count."""
-    settings = None
-    if not is_classic(spark):
-        uris = _possible(spark, uris)
-    elif all(uri.startswith("file:") for uri in uris):
-        return [uri for uri in uris if os.path.exists(split_uri(uri).path)]
-    else:
-        settings = spark._jsparkSession.sessionState().newHadoopConf()
+def existing(spark: Any, folders: Sequence[str], names: Collection[str]) -> list[str]:
+    """Return the URIs of these names in these folders, where few exist and none is forbidden."""
+    settings = spark._jsparkSession.sessionState().newHadoopConf() if is_classic(spark) else None
+    is_local = settings is not None and all(folder.startswith("file:") for folder in folders)
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        found = pool.map(partial(_visible, spark, settings), uris)
-        return [uri for uri, present in zip(uris, found, strict=True) if present]
+        if not is_local and (settings is None or len(folders) > _PROBES_AT_ONCE):
+            starts = range(0, len(folders), _FOLDERS_OF_A_PATTERN)
+            shares = [folders[start : start + _FOLDERS_OF_A_PATTERN] for start in starts]
+            folders = list(chain(*pool.map(partial(_possible, spark, names), shares)))
+        uris = [f"{folder}/{name}" for folder in folders for name in names]
+        if is_local:
+            return [uri for uri in uris if os.path.exists(split_uri(uri).path)]
+        return list(compress(uris, pool.map(partial(_visible, spark, settings), uris)))
 
 
 def _visible(spark: SparkSession, settings: Any, uri: str) -> bool:
@@ -126,22 +128,23 @@ def _visible(spark: SparkSession, settings: Any, uri: str) -> bool:
         raise
 
 
-def _possible(spark: SparkSession, uris: Sequence[str]) -> list[str]:
-    """Rule most out with one pattern for each bucket: on Connect, each look is a request."""
+def _possible(spark: SparkSession, names: Collection[str], folders: Sequence[str]) -> list[str]:
+    """Rule most folders out with one pattern for each bucket, which takes one call to Spark."""
     plain: dict[str, dict[str, str]] = {}
     possible = []
-    for uri in uris:
+    for uri in folders:
         root, inside = split_uri(uri)
         path = inside if root == LOCAL else uri.removeprefix(root)
-        if path.count("/") < 2 or _UNSAFE_IN_PATTERNS.search(path):
+        if not path.strip("/") or _UNSAFE_IN_PATTERNS.search(path):
             possible.append(uri)
         else:
             plain.setdefault(root, {})[path] = uri
     for root, paths in plain.items():
         try:
-            pattern = root + "/{" + ",".join(path[1:] for path in paths) + "}"
+            wanted = [f"{path[1:]}/{name}" for path in paths for name in names]
+            pattern = root + "/{" + ",".join(wanted) + "}"
             found = _loads(partial(spark.read.load, pattern, "binaryFile"))
-        except PySparkException as error:
+        except SPARK_ERRORS as error:
             raise_if_cancelled(error)
             found = True
         possible += paths.values() if found else ()

@@ -97,6 +97,11 @@ class Storage(ABC):
         """Return the names in a folder."""
         return self.listing(folder).keys()
 
+    def folders_below(self, folder: str) -> set[str]:
+        """Return the paths of the folders within one, at any depth, hidden ones included."""
+        inner = {f"{folder}/{name}" for name, info in self.listing(folder).items() if info is None}
+        return inner.union(*map(self.folders_below, inner))
+
     @abstractmethod
     def write(self, path: str, data: bytes, like: str | None = None) -> None:
         """Write a file that appears whole or not at all. On a disk it is protected as `like` is."""

@@ -104,6 +104,16 @@ class ObjectStorage(Storage):
         entries |= dict.fromkeys(found["common_prefixes"])
         return {path.rpartition("/")[2]: info for path, info in entries.items() if path != key}
 
+    def folders_below(self, folder: str) -> set[str]:
+        found, top = set(), self._key(folder)
+        with _os_errors():
+            for page in self._store().list(top or None, chunk_size=1000):
+                for key in {entry["path"].rpartition("/")[0] for entry in page}:
+                    while len(key) > len(top):
+                        found.add(f"{self.bucket}/{key}")
+                        key = key.rpartition("/")[0]
+        return found
+
     def write(self, path: str, data: bytes, like: str | None = None) -> None:
         self._put(path, data, "overwrite")
 

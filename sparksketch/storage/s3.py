@@ -47,6 +47,9 @@ class S3Storage(ObjectStorage):
     hadoop_keys = r"^(fs\.s3a?|hadoop\.security\.credential)\."
     store_class, deltalake_scheme = "S3Store", "s3"
 
+    def has_changed(self, listed: int, now: int) -> bool:
+        return now // 1000 != listed // 1000  # an upload in parts has the time at which it began
+
     @cached_property
     def _s3a(self) -> BucketSettings:
         return BucketSettings(self.bucket, self.settings or {})

@@ -94,6 +94,19 @@ def test_nothing_above_the_path_and_no_other_day_is_read(spark, s3):
     assert all("team/events" in request.target for request in s3.requests)
 
 
+@pytest.mark.parametrize("only_hadoop", [False, True])
+def test_a_lone_table_among_many_partitions_is_noticed(spark, s3, tmp_path, settings, only_hadoop):
+    client, top = clouds.s3_client(s3.url.rpartition(":")[2]), f"lone-{only_hadoop}"
+    write(file := tmp_path / "a", v=[1])
+    for number in range(40):
+        client.put_object(Bucket="lake", Key=f"{top}/t={number} é/a", Body=file.read_bytes())
+    settings({"fs.s3a.unheard.of": "1"} if only_hadoop else {})
+    assert ss.count_distinct(f"s3a://lake/{top}", "t").first().estimate == 40
+    client.put_object(Bucket="lake", Key=f"{top}/t=17 é/_delta_log/0.json", Body=b"{}")
+    with pytest.raises(ss.SketchError, match="t=17 é is a Delta table"):
+        ss.count_distinct(f"s3a://lake/{top}", "t")
+
+
 @needs("delta-spark")
 def test_delta_in_a_bucket(spark, s3, route):
     path, options = "s3a://lake/delta", "TBLPROPERTIES ('delta.enableDeletionVectors'='true')"

@@ -68,6 +68,14 @@ def test_what_is_translated_matches_as_in_java(spark):
         ], case
 
 
+@pytest.mark.parametrize(
+    "pattern, prefix",
+    [("^ab.c", b"ab"), ("^ab?", b"a"), ("^a|b", b""), ("(?i)^1a", b"1"), ("^a(b|c)", b"a")],
+)
+def test_the_prefix_that_screens_strings_is_certain(pattern, prefix):
+    assert translated(pattern).prefix == prefix
+
+
 def test_a_last_line_break_is_left_to_spark():
     with pytest.raises(Unscannable):
         patterns._matches(pa.array(["a\n"]), translated("a$"))

@@ -117,3 +117,32 @@ def test_no_row_is_dropped_that_the_query_needs(spark, query):
 def test_only_the_files_that_spark_would_read_are_scanned(spark, route, caplog, query, files):
     assert bag(ss.sql(query)) == bag(spark.sql(query))
     assert sum(map(int, re.findall(r"(\d+) file", caplog.text))) == files
+
+
+@pytest.mark.parametrize(
+    "query, files",
+    [
+        ("SELECT * FROM daily WHERE day = (SELECT max(day) FROM loads)", 1),
+        ("SELECT * FROM daily WHERE day IN (SELECT day FROM loads)", 2),
+        ("SELECT * FROM daily JOIN loads USING (day) WHERE id = 1", 1),
+    ],
+)
+def test_a_table_that_may_change_prunes_and_is_read_once(spark, route, caplog, query, files):
+    days = "SELECT id, date_add(DATE'2026-01-01', int(id)) AS day FROM range({}, {})"
+    spark.sql(f"CREATE TABLE loads USING parquet PARTITIONED BY (day) {days.format(0, 2)}")
+    try:
+        spark.sql("ANALYZE TABLE loads COMPUTE STATISTICS")
+        found, expected = ss.sql(query), bag(spark.sql(query))
+        spark.sql(f"INSERT INTO loads {days.format(2, 4)}")
+        assert bag(found) == expected
+    finally:
+        spark.sql("DROP TABLE loads")
+    assert sum(map(int, re.findall(r"(\d+) file", caplog.text))) == files
+
+
+def test_values_that_spark_has_shuffled_are_counted_by_spark(spark, route):
+    query = (
+        "SELECT n, count(DISTINCT u) FROM (SELECT u, max(p) n FROM shaped GROUP BY u) GROUP BY 1"
+    )
+    assert bag(ss.sql(query)) == bag(spark.sql(query))
+    assert not route.all() and "Spark has shuffled" in ss.explain(query)

@@ -65,16 +65,11 @@ def test_a_view_opens_only_the_files_that_its_query_needs(tmp_path, lines, kind)
         assert lines("sql", query, "--view", f"t={tmp_path}") == [{"n": expected}]
 
 
-def test_in_a_bucket_only_some_folders_are_looked_at():
+def test_in_a_bucket_every_folder_within_a_path_is_looked_at():
     top = "s3a://b/team/events"
-    uris = [f"{top}/day={day}/hour={hour}/a" for day in range(365) for hour in range(24)]
-    found = _possible_roots(uris, {top})
-    assert (len(found), min(found)) == (17, top)
-
-
-def test_in_a_bucket_every_folder_that_is_no_partition_is_looked_at():
-    folders = [f"s3a://b/many/t{number}" for number in range(40)]
-    assert set(folders) < set(_possible_roots([f"{f}/a" for f in folders], {"s3a://b/many"}))
+    folders = [f"{top}/{name}{number}" for name in ("day=", "t") for number in range(40)]
+    found = _possible_roots([f"{folder}/a" for folder in folders], {top})
+    assert found.partitions | found.others == {top, *folders}
 
 
 @pytest.mark.parametrize(
@@ -93,9 +88,8 @@ def test_in_a_bucket_every_folder_that_is_no_partition_is_looked_at():
 )
 def test_above_a_path_only_what_looks_like_a_table_is_looked_at(path, file, root):
     top = f"s3a://b/{path}"
-    assert min(_possible_roots([f"{top}/{file}".rstrip("/")], {top})) == f"s3a://b/{root}".rstrip(
-        "/"
-    )
+    found = _possible_roots([f"{top}/{file}".rstrip("/")], {top})
+    assert min(found.others) == f"s3a://b/{root}".rstrip("/")
 
 
 def test_tasks_are_made_for_the_executors_that_may_come(spark, tmp_path, monkeypatch):

@@ -59,7 +59,8 @@ def bucket(port):
         def put(key, table, **options):
             pq.write_table(table, sink := pa.BufferOutputStream(), **options)
             client.put_object(Bucket=name, Key=key, Body=(data := sink.getvalue().to_pybytes()))
-            return File(f"s3a://{name}/{key}", len(data), int(time.time() * 1000))
+            written = client.head_object(Bucket=name, Key=key)["LastModified"]
+            return File(f"s3a://{name}/{key}", len(data), int(written.timestamp() * 1000))
 
         def scan(files, **kinds):
             storages = Storages({f"s3a://{name}": folder().storage})
@@ -287,6 +288,12 @@ def test_once_times_have_settled_any_replacement_shows(bucket):
     file = bucket.put("a", pa.table({"v": [2]}))
     with pytest.raises(Unscannable, match="modified since"):
         bucket.scan([file._replace(size=size, modified=modified // 10**6)])
+
+
+def test_a_replacement_with_an_earlier_time_shows(bucket):
+    file = bucket.put("a", pa.table({"v": [2]}))
+    with pytest.raises(Unscannable, match="modified since"):
+        bucket.scan([file._replace(modified=file.modified + 5000)])
 
 
 def test_a_commit_whose_answer_is_lost_still_counts(bucket):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from pyspark.sql import SparkSession
 
-from sparksketch.errors import SketchError
+from sparksketch.errors import SketchError, Unscannable
 from sparksketch.spark import files
+from sparksketch.spark.hadoop_settings import storages_for
 from sparksketch.storage.locations import LOCAL, real_paths, split_uri
 
 
@@ -25,9 +27,10 @@ _LOGS = {
     "_delta_log": _Log("delta"),
     "metadata": _Log("iceberg", r"(v\d+|\d+-[\w-]+)(\.gz)?\.metadata\.json(\.gz)?"),
 }
-# In a bucket each look is a request. So only some partitions within a path are looked at, and a
-# folder above it only if the names suggest a table: a partition, a date, or a format's own folder.
-_PARTITIONS_OF_A_DEPTH = 8
+_FEW_PARTITIONS = 8  # more than these are listed together, and not looked at one by one
+_MOST_LISTINGS, _LISTINGS_AT_ONCE = 128, 32
+# In a bucket each look is a request. So a folder above a path is looked at only if the names
+# suggest a table: a partition, a date, or a format's own folder.
 _INSIDE_A_TABLE = re.compile(
     r"[^/]/([^/]*=[^/]*|[\d-]+|[a-zA-Z\d]{2}|data|bucket-\d+|_change_data)$"
 )
@@ -43,7 +46,9 @@ def formats_at(spark: SparkSession, folder: str) -> list[str]:
 def refuse_table_formats(spark: SparkSession, uris: Iterable[str], paths: Sequence[str]) -> None:
     """Raise if any of these files, which were found at these paths, lies inside a table's root."""
     tops = {files.folder_before_wildcards(spark, path) for path in paths}
-    for root, kind in _tables_in(spark, _possible_roots(uris, tops)):
+    found = _possible_roots(uris, tops)
+    folders = found.others | _with_possible_logs(spark, found.partitions)
+    for root, kind in _tables_in(spark, sorted(folders)):
         remedy = way_to_read(kind)
         if kind in ("delta", "iceberg"):
             remedy += " as the only path, and choose rows with where"
@@ -59,10 +64,10 @@ def way_to_read(kind: str) -> str:
     return paths.get(kind, f"spark.read.format('{kind}').load(path) or its table name")
 
 
-def _tables_in(spark: SparkSession, folders: Iterable[str]) -> list[tuple[str, str]]:
+def _tables_in(spark: SparkSession, folders: Sequence[str]) -> list[tuple[str, str]]:
     """Return each table's root and format. Formats that cannot be read by path come first."""
     found = []
-    for log in files.existing(spark, [f"{folder}/{name}" for folder in folders for name in _LOGS]):
+    for log in files.existing(spark, folders, _LOGS):
         root, _, name = log.rpartition("/")
         kind, file = _LOGS[name]
         if file is None or _holds(spark, log, file):
@@ -75,7 +80,33 @@ def _holds(spark: SparkSession, folder: str, name_pattern: str) -> bool:
     return any(re.fullmatch(pattern, split_uri(uri).path) for uri in files.contents(spark, folder))
 
 
-def _possible_roots(uris: Iterable[str], tops: set[str]) -> list[str]:
+def _with_possible_logs(spark: SparkSession, partitions: set[str]) -> set[str]:
+    """Rule out most of many partitions by listing their keys, a thousand to a request."""
+    if len(partitions) <= _FEW_PARTITIONS:
+        return partitions
+    tops = {folder for folder in partitions if folder.rpartition("/")[0] not in partitions}
+    if len(tops) > _MOST_LISTINGS:
+        tops = {folder.rpartition("/")[0] for folder in tops}
+
+    def with_logs(top: str) -> set[str]:
+        root, path = split_uri(top)
+        inner = (folder.rpartition("/") for folder in storages[root].folders_below(path))
+        return {top + folder.removeprefix(path) for folder, _, name in inner if name in _LOGS}
+
+    try:
+        storages = storages_for(spark, tops)
+        with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
+            return partitions & set().union(*pool.map(with_logs, tops))
+    except (Unscannable, OSError):  # only Hadoop can look
+        return partitions
+
+
+class _Folders(NamedTuple):
+    partitions: set[str]  # in a bucket, within the paths
+    others: set[str]
+
+
+def _possible_roots(uris: Iterable[str], tops: set[str]) -> _Folders:
     """List the folders to look at. On a disk that is all of them, even through a link."""
     local, remote = [], {}
     for uri in uris:
@@ -85,7 +116,7 @@ def _possible_roots(uris: Iterable[str], tops: set[str]) -> list[str]:
             remote[uri.rpartition("/")[0]] = uri
     parents = {path.rpartition("/")[0] for path in (*local, *real_paths(local))}
     folders = {folder for parent in parents for folder in _upwards(LOCAL + parent, LOCAL)}
-    by_depth: dict[int, set[str]] = {}
+    partitions = set()
     for parent, uri in remote.items():
         is_within, inner = uri not in tops, uri
         may_be_inside = (
@@ -93,7 +124,7 @@ def _possible_roots(uris: Iterable[str], tops: set[str]) -> list[str]:
         )
         for folder in _upwards(parent, split_uri(uri).root):
             if is_within and folder not in tops and "=" in folder.rpartition("/")[2]:
-                by_depth.setdefault(folder.count("/"), set()).add(folder)
+                partitions.add(folder)
             elif (
                 is_within
                 or inner in may_be_inside
@@ -104,10 +135,7 @@ def _possible_roots(uris: Iterable[str], tops: set[str]) -> list[str]:
             else:
                 break
             is_within, inner = is_within and folder not in tops, folder
-    for level in map(sorted, by_depth.values()):
-        count = min(len(level), _PARTITIONS_OF_A_DEPTH)
-        folders.update(level[n * (len(level) - 1) // max(count - 1, 1)] for n in range(count))
-    return sorted(folders)
+    return _Folders(partitions, folders)
 
 
 def _upwards(folder: str, root: str) -> Iterator[str]:
