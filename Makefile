@@ -4,15 +4,16 @@ BIN = $(VENV)/bin
 OLD = .venv-spark35
 # Spark 3.5, with the libraries of its day.
 OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==15.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
-	mmh3==4.1.0 zlib-ng==0.4.3 obstore==0.12.1 click==8.2.0 rich==13.7.0 datasketches $(TEST_PACKAGES)
+	mmh3==4.1.0 zlib-ng==0.4.3 obstore==0.12.1 click==8.2.0 rich==13.7.0 sqlglot==30.0.0 datasketches $(TEST_PACKAGES)
 TEST_PACKAGES = pytest hypothesis scipy psutil sqlalchemy boto3 --editable '.[delta,iceberg]'
 NO_CLUSTER = --ignore tests/cluster
 # Pairs of a Spark and a Python, each with the libraries that pip picks.
 MATRIX ?= 3.5-3.12 4.0-3.11 4.1-3.13 4.2-3.14
+CONNECT_MATRIX ?= 4.0-3.11 4.1-3.11 4.2-3.11
 CONNECTORS ?= 3.5 4.0 4.1 4.2 4.3
 
-.PHONY: install demo test lint test-connect test-connectors test-spark35 test-matrix test-cluster bench \
-	bench-connectors charts
+.PHONY: install demo test lint test-connect test-connect-matrix test-connectors test-spark35 test-matrix \
+	test-cluster bench bench-connectors charts
 
 # One install serves both the demo and the tests.
 $(VENV)/.ready: pyproject.toml
@@ -48,7 +49,7 @@ $(OLD)/.ready: pyproject.toml Makefile
 .PRECIOUS: .venv-on-%/.ready
 .venv-on-%/.ready: pyproject.toml Makefile
 	python$(word 2,$(subst -, ,$*)) -m venv $(@D)
-	$(@D)/bin/pip install --quiet 'pyspark==$(word 1,$(subst -, ,$*)).*' $(TEST_PACKAGES)
+	$(@D)/bin/pip install --quiet 'pyspark[connect]==$(word 1,$(subst -, ,$*)).*' $(TEST_PACKAGES)
 	@touch $@
 
 # Real connectors and servers, for tests and benchmarks only.
@@ -95,6 +96,11 @@ test-matrix: $(addprefix test-on-,$(MATRIX))
 test-on-%: .venv-on-%/.ready
 	NUMBA_CACHE_DIR=$(CURDIR)/$(<D)/kernels $(<D)/bin/pytest $(or $(ARGS),$(NO_CLUSTER))
 
+test-connect-matrix: $(addprefix test-connect-on-,$(CONNECT_MATRIX))
+
+test-connect-on-%: .venv-on-%/.ready
+	NUMBA_CACHE_DIR=$(CURDIR)/$(<D)/kernels $(<D)/bin/pytest --connect $(or $(ARGS),$(NO_CLUSTER))
+
 test-connectors: $(addprefix test-connectors-on-,$(CONNECTORS))
 
 test-connectors-on-3.5: $(OLD)/.ready .connectors/3.5/.ready .connectors/servers/.ready
@@ -108,6 +114,7 @@ test-cluster: $(VENV)/.ready
 
 bench: $(VENV)/.bench .venv-sail/.ready .venv-comet/.ready
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/connect.py $(ARGS)
 
 bench-connectors: .venv-on-4.1-3.11/.ready .connectors/4.1/.ready .connectors/servers/.ready
 	$(<D)/bin/python benchmarks/platforms.py $(ARGS)

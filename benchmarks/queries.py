@@ -37,10 +37,10 @@ def sql_cases(spark, path, data):
     spark.read.parquet(str(shops)).createOrReplaceTempView("shops")
     suite.duck.sql(f"CREATE VIEW shops AS FROM '{shops}/*.parquet'")
 
-    def ours(text, finish=lambda frame: frame.collect()):
+    def ours(text, finish=lambda frame: frame.collect(), **options):
         def work():
             suite.table().createOrReplaceTempView("t")
-            return finish(ss.sql(text))
+            return finish(ss.sql(text, **options))
 
         return work
 
@@ -56,7 +56,11 @@ def sql_cases(spark, path, data):
             suite.duckdb(spelled(text, r"approx_count_distinct(\1)")),
         ]
         if name == "beside sums":
-            peers += [Peer(EXACT, suite.sql(exact)), Peer("`ss.summarize`", direct_call)]
+            peers += [
+                spark_sql := Peer(EXACT, suite.sql(exact)),
+                Peer("`ss.summarize`", direct_call),
+            ]
+            yield Case(f"{name}, exact", ours(exact, exact=True), [spark_sql])
         yield Case(name, ours(exact), peers)
     for name, column in (("top 100 `product`", "product"), ("top 100, every key unique", "amount")):
         text = f"SELECT {column}, count(*) FROM t GROUP BY 1 ORDER BY 2 DESC LIMIT 100"

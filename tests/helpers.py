@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyspark
+from pyspark.sql import functions as F
 
 import sparksketch as ss
 from sparksketch.storage.interface import Storages
@@ -14,6 +15,7 @@ from sparksketch.storage.local import LocalStorage
 
 ROOT = Path(__file__).parent.parent
 ON_DISK = Storages({"file://": LocalStorage("file://")})
+HAS_THETA = hasattr(F, "theta_sketch_agg")
 OLD_SPARK = pyspark.__version__.startswith("3.")
 
 

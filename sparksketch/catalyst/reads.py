@@ -12,7 +12,6 @@ from pyspark.sql import Column, DataFrame
 from sparksketch.catalyst.branches import Branch, Reading, Relation, translate_plan
 from sparksketch.catalyst.file_scans import FIELD_ID
 from sparksketch.errors import SketchError, Unscannable
-from sparksketch.expressions.predicates import parse_predicate
 from sparksketch.expressions.steps import Keep
 from sparksketch.expressions.tree import Call, Expression, Field, can_fail
 from sparksketch.naming import backticked
@@ -44,6 +43,8 @@ def describe_reading(
         return reading
     if not from_paths:
         raise Unscannable("Spark Connect does not show a DataFrame's plan; pass a path")
+    from sparksketch.expressions.predicates import parse_predicate  # executors lack SQLGlot
+
     columns: dict[str, pa.DataType] = {}
 
     def expression(term: Term) -> Expression:

@@ -6,17 +6,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 import pyspark
 from pyspark.errors import ParseException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.sql_formatter import SQLStringFormatter
 
 from sparksketch.catalyst.trees import Builder, Tree
+from sparksketch.spark.errors import SPARK_ERRORS, raise_if_cancelled
 from sparksketch.spark.jvm import jvm_class
 from sparksketch.spark.session import is_classic
 
@@ -46,8 +47,42 @@ def formatted(spark: Any, text: str, values: Mapping[str, Any]) -> Iterator[str]
         formatter.clear()
 
 
+class ConnectText:
+    """A text with each `{name}` filled in by Spark Connect's formatter, and a way to run it."""
+
+    def __init__(self, spark: Any, text: str, values: Mapping[str, Any]) -> None:
+        from pyspark.sql.connect import sql_formatter  # which needs gRPC
+
+        self._spark, self._formatter = spark, sql_formatter.SQLStringFormatter(spark)
+        self.text = self._formatter.format(text, **values) if values else text
+
+    @property
+    def tables(self) -> list[str]:
+        """How the server's names for the DataFrames among the values begin, if there are any."""
+        return [name.rpartition("_")[0] for _, name in self._formatter._temp_views]
+
+    def name_of(self, frame: DataFrame) -> str:
+        """Return a name by which a text for `run` can read a DataFrame."""
+        return self._formatter.format("{}", frame)
+
+    def is_query(self, text: str, arguments: Arguments) -> bool:
+        """Say whether a text for `run` only selects rows."""
+        return _is_query_on_connect(text, lambda wrapped: self.run(wrapped, arguments))
+
+    def run(self, text: str, arguments: Arguments) -> DataFrame:
+        """Call `spark.sql` with a text that may name those DataFrames."""
+        frames = {name: frame for frame, name in self._formatter._temp_views if name in text}
+        text = text.replace("{", "{{").replace("}", "}}") if frames else text
+        for name in frames:
+            text = text.replace(name, f"{{{name}}}")
+        given = list(arguments) if isinstance(arguments, tuple) else arguments
+        return self._spark.sql(text, given, **frames)
+
+
 def is_query(spark: Any, text: str) -> bool:
     """Say whether the text only selects rows, so that `spark.sql` does not run it at once."""
+    if not is_classic(spark):
+        return _is_query_on_connect(text, spark.sql)
     parser = spark._jsparkSession.sessionState().sqlParser()
     # An extension's parser, such as Iceberg's, may take any statement for a query.
     plain = jvm_class(spark, "org.apache.spark.sql.execution.SparkSqlParser")()
@@ -57,12 +92,16 @@ def is_query(spark: Any, text: str) -> bool:
     return False
 
 
-def query_frame(spark: SparkSession, text: str) -> DataFrame | None:
-    """Return a query's DataFrame without running it, or None for any other statement."""
-    if is_classic(spark):
-        return spark.sql(text) if is_query(spark, text) else None
-    # Spark Connect has no parser to ask, but a subquery can be nothing else.
-    return spark.sql(f"SELECT * FROM (\n{_without_semicolon(text)}\n)")
+def _is_query_on_connect(text: str, run: Callable[[str], Any]) -> bool:
+    """Ask the server, which has no parser to call. But a subquery can be nothing else."""
+    if re.match(r"\s*SELECT\s", text, re.IGNORECASE):
+        return True
+    try:
+        run(f"SELECT 1 FROM (\n{_without_semicolon(text)}\n)")
+    except SPARK_ERRORS as error:
+        raise_if_cancelled(error)
+        return not isinstance(error, ParseException)
+    return True
 
 
 def _without_semicolon(text: str) -> str:

@@ -3,6 +3,9 @@
 Every question to the JVM is a round trip, so a `Tree` remembers the answers.
 """
 
+# Properties stand for the attributes of a Node, which nothing assigns.
+# mypy: disable-error-code="override"
+
 from __future__ import annotations
 
 import re
@@ -14,17 +17,18 @@ import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from sparksketch.catalyst.nodes import Node
 from sparksketch.spark.jvm import elements, frame_of, jvm_class
 from sparksketch.spark.session import is_classic
 
 TESTED_VERSIONS = ("3.5", "4.0", "4.1", "4.2", "4.3")
 SUBQUERIES = {"ScalarSubquery", "ListQuery", "Exists", "LateralSubquery"}
 _UNKNOWN_SIZE = 2**62  # Spark's estimate for a source that has none is above this
-_PLAIN_TYPES = r"boolean|(tiny|small|big)?int|decimal\(.*|string|date|timestamp(_ntz)?"
+PLAIN_TYPES = r"boolean|(tiny|small|big)?int|decimal\(.*|string|date|timestamp(_ntz)?"
 _CATALYST = "org.apache.spark.sql.catalyst"
 
 
-class Tree:
+class Tree(Node):
     """A node of a plan, or of an expression. `java` is Catalyst's own."""
 
     def __init__(self, java: Any, parent: Tree | None = None) -> None:
@@ -33,7 +37,6 @@ class Tree:
 
     @cached_property
     def name(self) -> str:
-        """Its class, such as "Filter" or "Count"."""
         return str(self.java.nodeName())
 
     @cached_property
@@ -45,57 +48,50 @@ class Tree:
         return int((self.java.resultId() if is_aggregate else self.java.exprId()).id())
 
     @property
-    def children(self) -> list[Tree]:
-        """A plan's inputs, or an expression's arguments."""
-        return self.parts("children")
+    def label(self) -> str:
+        getters = {"AttributeReference": "name", "GetStructField": "extractFieldName"}
+        return str(getattr(self.java, getters.get(self.name, "prettyName"))())
 
     @property
-    def child(self) -> Tree:
-        """The node's first child."""
-        return self.children[0]
+    def text(self) -> str:
+        return str(self.java.toString())
 
     @property
-    def output(self) -> list[Tree]:
-        """A plan's columns."""
-        return self.parts("output")
+    def is_constant(self) -> bool:
+        return bool(self.java.foldable())
 
     @property
-    def is_column(self) -> bool:
-        """Whether an expression only refers to a column."""
-        return self.name == "AttributeReference"
+    def is_null(self) -> bool:
+        return self.is_constant and self.java.eval(None) is None
+
+    @property
+    def is_upcast(self) -> bool:
+        return bool(self.java.canUpCast(self.child.java.dataType(), self.java.dataType()))
+
+    @property
+    def is_idle_cast(self) -> bool:
+        return self.name == "Cast" and self.java.dataType() == self.child.java.dataType()
+
+    @property
+    def has_subqueries(self) -> bool:
+        return not self.java.subqueries().isEmpty()
 
     @cached_property
     def type_name(self) -> str:
-        """An expression's type, as SQL spells it."""
         return str(self.java.dataType().catalogString())
 
     @property
     def has_plain_type(self) -> bool:
         """Whether its equal values are alike: it is no float, collated string or nested value."""
-        return bool(re.fullmatch(_PLAIN_TYPES, self.type_name))
+        return bool(re.fullmatch(PLAIN_TYPES, self.type_name))
 
-    @property
-    def unaliased(self) -> Tree:
-        """An expression without its name."""
-        return self.child.unaliased if self.name == "Alias" else self
-
-    @property
-    def uncast(self) -> Tree:
-        """An expression without casts to the type that it has already, which a view adds."""
-        is_idle = self.name == "Cast" and self.java.dataType() == self.child.java.dataType()
-        return self.child.uncast if is_idle else self
+    def subquery(self) -> Tree:
+        return Tree(self.java.plan())
 
     def parts(self, field: str) -> list[Tree]:
-        """Return the nodes in one of this node's fields, which must be a sequence."""
         if field not in self._parts:
             self._parts[field] = [Tree(j, self) for j in elements(getattr(self.java, field)())]
         return self._parts[field]
-
-    def walk(self) -> Iterator[Tree]:
-        """Yield this node and all those below it, except those in subqueries."""
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
     def ancestors(self) -> Iterator[Tree]:
         """Yield the nodes above this one, nearest first, up to the top of its query or subquery."""
@@ -113,9 +109,10 @@ class Tree:
         return bool(self.java.references().subsetOf(plan.java.outputSet()))
 
     def is_deterministic(self) -> bool:
-        """Say whether this step's own expressions are deterministic, whatever its inputs are."""
-        whole = self.java.deterministic()
-        return whole or all(part.java.deterministic() for part in self.parts("expressions"))
+        if self.java.deterministic():
+            return True
+        is_step = "expressions" in dir(self.java)
+        return is_step and all(part.java.deterministic() for part in self.parts("expressions"))
 
     def number(self) -> float | None:
         """Return the value of a numeric constant, or None for any other expression."""

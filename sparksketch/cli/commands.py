@@ -143,7 +143,7 @@ def sample(
 def profile(
     out: Output, paths: list[str], table: str | None, html: str | None, **options: Any
 ) -> None:
-    """Describe each column: type, nulls, distinct count and top values."""
+    """Describe each column: type, nulls, distinct count, range and top values."""
     from sparksketch.cli.results import page
     from sparksketch.storage.locations import expand_home
 
@@ -164,5 +164,7 @@ def profile(
     out.run.end_progress()
     for row in rows:
         row["top values"] = row["note"] or page.summary(row)
-    amounts = ["nulls", "estimate", "lower", "upper"]
-    print_table(["column", "type", *amounts, "top values"], rows, amounts=amounts)
+        row["distinct"] = page.distinct(row)
+        row |= {end: page.extreme(row, end) for end in ("min", "max")}
+    names = ["column", "type", "nulls", "distinct", "min", "max", "top values"]
+    print_table(names, rows, amounts=["nulls"], right=["distinct"])

@@ -41,7 +41,9 @@ def _shares(context: click.Context, option: click.Parameter, given: Sequence[str
 
 @command(
     *PATHS,
-    many("--share", "shares", metavar="NAME=S", required=True, callback=_shares, help="A part."),
+    many("--share", "shares", metavar="NAME=S", callback=_shares, help="A part."),
+    click.option("--folds", type=int, help="So many equal parts, numbered from 0."),
+    click.option("--name", default="split", help="That of the new column."),
     many("--by", metavar="G", help="Split each stratum of this column in those shares."),
     WHERE,
     many("--unit", metavar="U", help="Split distinct values of this column, with all their rows."),
@@ -52,6 +54,9 @@ def split(
     out: Output, paths: list[str], table: str | None, seed: int | None, **options: Any
 ) -> None:
     """Label every row with one of several disjoint parts, of exact sizes."""
+    if bool(options["shares"]) == ((folds := options.pop("folds")) is not None):
+        raise click.UsageError("Give either --share or --folds.")
+    options["shares"] = options["shares"] or folds
     drawn = secrets.randbits(32) if seed is None else seed
     source = source_of(out, paths, table, options)
     out.emit(ss.split(source, seed=drawn, **options), amounts=False)

@@ -8,10 +8,10 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sparksketch
 from sparksketch.cli.results.text import printable
@@ -27,6 +27,7 @@ class Run(ExitStack):
     def __init__(self, verbose: bool, needs_catalog: bool = False) -> None:
         super().__init__()
         self.verbose, self.needs_catalog = verbose, needs_catalog
+        self.settings: dict[str, str] = {}  # the user's, for Spark
         self.submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # by spark-submit
         self._bar = self.enter_context(ExitStack())
         if verbose:
@@ -50,7 +51,7 @@ class Run(ExitStack):
     @cached_property
     def spark(self) -> SparkSession:
         """The session, started on first use."""
-        from sparksketch.spark.session import get_session, status_tracker
+        from sparksketch.spark.session import get_session
 
         # The JVM takes seconds to start; meanwhile, load Numba.
         loader = threading.Thread(target=lambda: sparksketch.HyperLogLog().to_bytes())
@@ -65,16 +66,43 @@ class Run(ExitStack):
         with ExitStack() as starting:
             if not self.verbose and not self.submitted:
                 starting.enter_context(_diverted())
-            spark = get_session(settings)
+            spark = get_session(settings | self.settings)
         loader.join()
         self.enter_context(_in_one_line())
-        if sys.stderr.isatty():
-            self._bar.enter_context(_progress(status_tracker(spark)))
+        for key, value in self.settings.items():  # the session may have been there already
+            if spark.conf.get(key, None) != value:
+                spark.conf.set(key, value)
+        self._show_progress(spark)
         return spark
+
+    def set_all(self, settings: Mapping[str, str]) -> None:
+        """Start Spark, and change these settings of the session."""
+        spark = self.spark
+        for key, value in settings.items():
+            spark.conf.set(key, value)
+
+    def _show_progress(self, spark: SparkSession) -> None:
+        if sys.stderr.isatty():
+            from sparksketch.cli.progress import showing_progress
+
+            self._bar.enter_context(showing_progress(spark))
 
     def end_progress(self) -> None:
         """Take the progress bar off the terminal, before anything is printed."""
         self._bar.close()
+
+    def resume_progress(self) -> None:
+        """Show the progress bar for more work."""
+        self.end_progress()
+        self._show_progress(self.spark)
+
+    def read_input(self) -> bytes:
+        """Read standard input: the JVM's under spark-submit, which gives Python none."""
+        if not self.submitted:
+            return sys.stdin.buffer.read()
+        from sparksketch.spark.session import read_input
+
+        return read_input(self.spark)
 
     def say(self, text: str) -> None:
         """Print to standard error: the JVM's under spark-submit, which joins Python's to stdout."""
@@ -115,32 +143,3 @@ def _diverted() -> Iterator[None]:
             for number, descriptor in enumerate(saved, 1):
                 os.dup2(descriptor, number)
                 os.close(descriptor)
-
-
-@contextmanager
-def _progress(tracker: Any) -> Iterator[None]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
-    done = threading.Event()
-
-    def follow() -> None:
-        while tracker and not done.wait(0.2):
-            stages = [s for s in map(tracker.getStageInfo, tracker.getActiveStageIds()) if s]
-            if total := sum(stage.numTasks for stage in stages):
-                finished = sum(stage.numCompletedTasks for stage in stages)
-                label = f"{finished}/{total} tasks"
-                bar.update(task, description=label, completed=finished, total=total + 0.01)
-
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("planning", total=None)
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            done.set()
-            follower.join()

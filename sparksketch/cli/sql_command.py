@@ -1,92 +1,85 @@
-"""The command that runs the user's own SQL."""
+"""The command that runs the user's own SQL, with the options of `spark-sql`."""
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-import sparksketch as ss
 from sparksketch.cli.options import EXACT, FORMAT, PRECISION, SAVING, command, many
 from sparksketch.cli.results.output import Output
-from sparksketch.cli.results.text import printable
+from sparksketch.cli.runtime import Run
 from sparksketch.errors import SketchError
-from sparksketch.naming import backticked, unique_names
 
-if TYPE_CHECKING:
-    from sparksketch.sources.source import Source
+_STANDARD_INPUT = "-"
+
+
+def _pairs(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    for pair in given:
+        if "=" not in pair[1:]:
+            raise click.BadParameter(f"give NAME=VALUE, not {pair!r}")
+    return dict(pair.split("=", 1) for pair in given)
 
 
 @command(
     click.argument("query", required=False),
-    click.option("--file", metavar="FILE", help="Read the SQL from this UTF-8 file."),
+    click.option("-e", "given", metavar="SQL", help="The same as QUERY."),
+    click.option("--file", "-f", metavar="FILE", help="Read UTF-8 SQL from a file; - is stdin."),
+    many(
+        *("--define", "-d", "--hivevar", "variables"),
+        metavar="NAME=VALUE",
+        callback=_pairs,
+        help="The text for ${NAME}.",
+    ),
+    many(
+        *("--conf", "--hiveconf", "settings"),
+        metavar="KEY=VALUE",
+        callback=_pairs,
+        help="A setting of Spark's.",
+    ),
     many("--view", metavar="NAME=PATH", help="Make the files at a path a table of this name."),
     *FORMAT,
     EXACT,
     PRECISION,
     click.option("--seed", type=int, help="Repeat the samples of an earlier run."),
     click.option("--with-bounds", is_flag=True, help="Add _lower and _upper after each estimate."),
-    click.option("--explain", is_flag=True, help="Say what would be rewritten, and run nothing."),
+    click.option("--explain", is_flag=True, help="Say what would be rewritten; change no table."),
     *SAVING,
 )
 def sql(
-    out: Output, query: str | None, file: str | None, view: list[str], explain: bool, **options: Any
+    out: Output,
+    query: str | None,
+    given: str | None,
+    file: str | None,
+    variables: dict[str, str],
+    settings: dict[str, str],
+    view: list[str],
+    explain: bool,
+    **options: Any,
 ) -> None:
-    """Run a query, with sketches wherever they keep its meaning."""
-    if (query is None) == (file is None):
-        raise click.UsageError("Give either a QUERY or --file.")
+    """Run SQL statements in order, with sketches wherever they keep the meaning."""
+    texts = [text for text in (query, given) if text is not None]
+    is_piped = not (sys.stdin.isatty() or out.run.submitted)
+    if len(texts) + (file is not None) > 1 or not (texts or file or is_piped):
+        raise click.UsageError("Give one of QUERY, -e, --file and standard input.")
     views = _views(view)
-    text = query or (_read(file) if file else "")
-    out.run.needs_catalog = True
-    spark = out.run.spark
-    from sparksketch.catalyst.statements import query_frame
-    from sparksketch.engine.obstacles import with_needed_columns
-    from sparksketch.sources.source import FrameSource
+    out.run.needs_catalog, out.run.settings = True, settings
+    name = "SQL" if texts else "stdin" if file in (None, _STANDARD_INPUT) else str(file)
+    script = texts[0] if texts else _read(out.run, file or _STANDARD_INPUT, name)
+    from sparksketch.cli.scripts import statements_of
 
-    def answer(*sources: Source) -> None:
-        for name, source in zip(
-            views, _narrowed(dict(zip(views, sources, strict=True)), text), strict=True
-        ):
-            source.frame.createOrReplaceTempView(backticked(name))
-        if explain:
-            lines = ss.explain(text, **options).split("\n")
-            out.run.end_progress()
-            click.echo("\n".join(map(printable, lines)))
-            return
-        if out.folder is not None:
-            rows = query_frame(spark, text)
-            if rows is None:
-                raise SketchError("--output saves the rows of a query, and this is not a valid one")
-            read = [
-                place for source in (*sources, FrameSource(rows)) for place in source.locations()
-            ]
-            out.check([*views.values(), *read])
-        result = ss.sql(text, **options)
-        if result.columns:  # a statement has none
-            names = unique_names((name, True) for name in result.columns)
-            out.emit(result.toDF(*names), amounts=False)
+    statements = statements_of(script, name)
+    if not statements and not file:
+        raise click.UsageError("Give one of QUERY, -e, --file and standard input.")
+    out.run.set_all(variables)
+    from sparksketch.cli.script_run import ScriptRun
 
-    opened = [out.inputs.all_numbers(out.inputs.open([path]), text) for path in views.values()]
-    out.inputs.refuse_unused_options()
-    with_needed_columns(answer, *opened)
-
-
-def _narrowed(views: dict[str, Source], text: str) -> list[Source]:
-    """Plan the query on the views' outlines, and return each view with only the files it needs."""
-    from sparksketch.catalyst.statements import rows_of
-    from sparksketch.catalyst.trees import Builder, hidden_plan_reason
-    from sparksketch.sources.narrowing import narrowed
-    from sparksketch.spark.errors import unless_spark_fails
-
-    sources = list(views.values())
-    if sources and not hidden_plan_reason(sources[0].spark):
-        for name, source in views.items():
-            source.outline.createOrReplaceTempView(backticked(name))
-        with unless_spark_fails():  # the run itself reports a faulty query
-            if (query := rows_of(Builder(sources[0].spark), text)) is not None:
-                return [narrowed(source, query) for source in sources]
-    return sources
+    place = None if texts and len(statements) == 1 else name
+    running = ScriptRun(out, statements, place, views, options)
+    running.explain() if explain else running.run()
 
 
 def _views(pairs: list[str]) -> dict[str, str]:
@@ -101,8 +94,12 @@ def _views(pairs: list[str]) -> dict[str, str]:
     return views
 
 
-def _read(file: str) -> str:
+def _read(run: Run, file: str, name: str) -> str:
+    data = run.read_input() if file == _STANDARD_INPUT else Path(file).expanduser().read_bytes()
     try:
-        return Path(file).expanduser().read_text(encoding="utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise SketchError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+        text = "\0"
+    if "\0" in text:  # as in UTF-16 with no mark
+        raise SketchError(f"{name} is not UTF-8 text; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -16,6 +16,7 @@ from sparksketch.sketches.protocol import Sketch
 from sparksketch.sources.opening import open_source
 from sparksketch.sources.source import Source, SourceLike
 from sparksketch.spark.errors import plain_errors
+from sparksketch.spark.jobs import described_jobs
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,7 +59,10 @@ def question(
         @wraps(build)
         def answer(*arguments: Any, **options: Any) -> Any:
             with plain_errors():
-                return run(prepared(plan, arguments, options))
+                planned = prepared(plan, arguments, options)
+                columns = dict.fromkeys(term.name for term in planned.request.terms.values())
+                with described_jobs(f"{build.__name__}({', '.join(columns)})"):
+                    return run(planned)
 
         # `help` shows these, and a caller never sees an opened source or a request.
         build.__annotations__["source"] = SourceLike
@@ -75,7 +79,7 @@ def with_plain_errors(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> R:
         arguments, options = _reusable(arguments, options)
-        with plain_errors():
+        with plain_errors(), described_jobs(function.__name__):
             return until_done(lambda _: function(*arguments, **options))
 
     return call

@@ -68,7 +68,7 @@ def _searchable(values: pa.Array, regex: Regex) -> pa.Array:
 
 
 def _matches(values: pa.Array | Slices, regex: Regex) -> pa.Array:
-    """Match only the strings with the pattern's prefix, so that no others are copied from a page."""
+    """Match only the strings with the pattern's prefix, so that no others leave their page."""
     if regex.prefix and (begins := has_affix(values, regex.prefix, at_end=False)).false_count:
         rows, slices = true_rows(begins), Slices.of(values)
         found = np.zeros(len(slices), bool)

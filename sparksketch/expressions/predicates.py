@@ -12,117 +12,95 @@ from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
+import sqlglot
 from pyarrow import types
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
 from sparksketch.errors import SketchError, Unscannable
 from sparksketch.expressions.tree import Call, Expression, Literal
 
 Lookup = Callable[[str], tuple[Expression, pa.DataType]]  # a name → its expression and type
 
-_TOKEN = r"`(?:[^`]|``)*`|'[^'\\$]*'|[A-Za-z_]\w*|-?\d[\w.]*|<=>|<>|[<>=!]=|\S"
-_OPERATORS = {"==": "=", **{name: name for name in ("=", "<", "<=", ">", ">=", "<=>")}}
-_KEYWORDS = {"and", "or", "not", "in", "is", "null", "true", "false", "between", "case", "select"}
+_OPERATORS = {exp.EQ: "=", exp.NEQ: "=", exp.NullSafeEQ: "<=>"}
+_OPERATORS |= {exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_KNOWN_FIELDS = {"this", "expression", "expressions", "low", "high"}
+# Spark's settings decide what escapes, variables, double quotes and doubled quotes mean.
+_PLAIN_TEXT = re.compile(r"""(?:`[^`$]*`|'[^'\\$]*'(?!')|[\w\s(),.<>=!]|-(?!-))*+""", re.ASCII)
 
 
 def parse_predicate(text: Any, lookup: Lookup) -> Expression:
     """Parse a SQL predicate, or raise Unscannable. `lookup` resolves each column's name."""
     try:
-        parser = _Parser(re.findall(_TOKEN, text), lookup)
-        result = parser.joined("or")
-        if parser.tokens:
+        if not isinstance(text, str) or not _PLAIN_TEXT.fullmatch(text):
             raise ValueError
+        tree = sqlglot.parse_one(text, "spark", into=exp.Condition)
+        if _joining_words(text) != _joining_words(tree.sql("spark")):  # SQLGlot forgives slips
+            raise ValueError
+        return _condition(tree, lookup)
     except SketchError:  # from the lookup
         raise
-    except (ValueError, TypeError, IndexError, KeyError, OverflowError, RecursionError):
+    except (SqlglotError, ValueError, OverflowError, RecursionError):
         raise Unscannable("only Spark can evaluate its predicate") from None
-    return result
 
 
-def _negated(expression: Expression, negate: bool = True) -> Expression:
-    return Call("not", (expression,)) if negate else expression
+def _joining_words(text: str) -> list[str]:
+    kinds = (token.token_type.name for token in sqlglot.tokenize(text, "spark"))
+    plain = ("IS" if kind == "NULLSAFE_EQ" else kind for kind in kinds)  # as it prints `<=>`
+    return [kind for kind in plain if kind in ("COMMA", "AND", "IS")]
 
 
-class _Parser:
-    def __init__(self, tokens: list[str], lookup: Lookup) -> None:
-        self.tokens = tokens[::-1]
-        self.lookup = lookup
-
-    def accept(self, word: str) -> bool:
-        found = bool(self.tokens) and self.tokens[-1].lower() == word
-        if found:
-            self.tokens.pop()
-        return found
-
-    def expect(self, word: str) -> None:
-        if not self.accept(word):
-            raise ValueError
-
-    def joined(self, word: str) -> Expression:
-        parts: list[Expression] = []
-        while not parts or self.accept(word):
-            parts.append(self.joined("and") if word == "or" else self.factor())
-        return parts[0] if len(parts) == 1 else Call(word, tuple(parts))
-
-    def factor(self) -> Expression:
-        if self.accept("not"):
-            return _negated(self.factor())
-        if self.accept("("):
-            inner = self.joined("or")
-            self.expect(")")
-            return inner
-        name = self.tokens.pop()
-        if name.lower() in _KEYWORDS or not re.fullmatch(r"`.+`|[A-Za-z_]\w*", name, re.A | re.S):
-            raise ValueError
-        if self.tokens[-1].lower() not in (*_OPERATORS, "<>", "!=", "is", "not", "in", "between"):
-            raise ValueError
-        return self.test(*self.lookup(name[1:-1].replace("``", "`") if name[0] == "`" else name))
-
-    def test(self, column: Expression, kind: pa.DataType) -> Expression:
-        if self.accept("is"):
-            name = "is not null" if self.accept("not") else "is null"
-            self.expect("null")
-            return Call(name, (column,))
-        if types.is_signed_integer(kind) or types.is_large_string(kind):
-            kind = pa.int64() if types.is_integer(kind) else pa.string()
-            column = Call("widen", (column,), {"result": kind})
-        negate = self.accept("not")
-        if self.accept("in"):
-            self.expect("(")
-            choices: list[Any] = []
-            while not choices or self.accept(","):
-                choices.append(self.literal(kind))
-            self.expect(")")
-            return _negated(Call("in", (column,), {"choices": pa.array(choices, kind)}), negate)
-
-        def compared(operator: str) -> Expression:
-            return Call(operator, (column, Literal(pa.scalar(self.literal(kind), kind))))
-
-        if self.accept("between"):
-            low = compared(">=")
-            self.expect("and")
-            return _negated(Call("and", (low, compared("<="))), negate)
-        if negate:
-            raise ValueError
-        if self.accept("<>") or self.accept("!="):
-            return _negated(compared("="))
-        return compared(_OPERATORS[self.tokens.pop()])
-
-    def literal(self, kind: pa.DataType) -> Any:
-        if types.is_date32(kind):
-            self.accept("date")
-        token = self.tokens.pop()
-        if types.is_string(kind) and re.fullmatch("'.*'", token, re.S):
-            return token[1:-1]
-        if types.is_date32(kind) and re.fullmatch(r"'\d{4}-\d\d-\d\d'", token, re.A):
-            return datetime.date.fromisoformat(token[1:-1])
-        if types.is_int64(kind) and re.fullmatch(r"-?\d+", token, re.A):
-            return int(token)
-        if (
-            types.is_float64(kind)
-            and len(token) < 16
-            and re.fullmatch(r"-?\d+(\.\d+)?", token, re.A)
-        ):
-            return float(token)
-        if types.is_boolean(kind):
-            return {"true": True, "false": False}[token.lower()]
+def _condition(tree: Any, lookup: Lookup) -> Expression:
+    if isinstance(tree, exp.Paren):
+        return _condition(tree.this, lookup)
+    if isinstance(tree, exp.And | exp.Or):
+        return Call(tree.key, tuple(_condition(part, lookup) for part in tree.flatten()))
+    if isinstance(tree, exp.Not):
+        inner = _condition(tree.this, lookup)
+        if isinstance(inner, Call) and inner.name == "is null":
+            return Call("is not null", inner.arguments)
+        return Call("not", (inner,))
+    is_test = type(tree) in (*_OPERATORS, exp.Is, exp.In, exp.Between)
+    if not is_test or {name for name, value in tree.args.items() if value} - _KNOWN_FIELDS:
         raise ValueError
+    if not isinstance(tree.this, exp.Column) or tree.this.table:
+        raise ValueError
+    return _test(tree, *lookup(tree.this.name))
+
+
+def _test(tree: Any, column: Expression, kind: pa.DataType) -> Expression:
+    if isinstance(tree, exp.Is) and isinstance(tree.expression, exp.Null):
+        return Call("is null", (column,))
+    if types.is_signed_integer(kind) or types.is_large_string(kind):
+        kind = pa.int64() if types.is_integer(kind) else pa.string()
+        column = Call("widen", (column,), {"result": kind})
+
+    def compared(operator: str, other: Any) -> Expression:
+        return Call(operator, (column, Literal(pa.scalar(_literal(other, kind), kind))))
+
+    if isinstance(tree, exp.In) and tree.expressions:
+        choices = [_literal(choice, kind) for choice in tree.expressions]
+        return Call("in", (column,), {"choices": pa.array(choices, kind)})
+    if isinstance(tree, exp.Between):
+        return Call("and", (compared(">=", tree.args["low"]), compared("<=", tree.args["high"])))
+    if type(tree) not in _OPERATORS:
+        raise ValueError
+    found = compared(_OPERATORS[type(tree)], tree.expression)
+    return Call("not", (found,)) if isinstance(tree, exp.NEQ) else found
+
+
+def _literal(tree: Any, kind: pa.DataType) -> Any:
+    if types.is_date32(kind):
+        tree = tree.this if isinstance(tree, exp.Cast) and tree.to.is_type("date") else tree
+        if tree.is_string and re.fullmatch(r"\d{4}-\d\d-\d\d", tree.name, re.ASCII):
+            return datetime.date.fromisoformat(tree.name)
+    if types.is_string(kind) and tree.is_string:
+        return tree.name
+    if types.is_boolean(kind) and isinstance(tree, exp.Boolean):
+        return tree.this
+    number = tree.sql() if tree.is_number else ""
+    if types.is_int64(kind) and re.fullmatch(r"-?\d+", number):
+        return int(number)
+    if types.is_float64(kind) and len(number) < 16 and re.fullmatch(r"-?\d+(\.\d+)?", number):
+        return float(number)
+    raise ValueError

@@ -30,8 +30,21 @@ def read_chunks(spec: ReadSpec, pieces: Iterable[Piece]) -> Iterator[Chunk]:
     """Read pieces of files, apply the steps, and yield the outputs in bounded chunks."""
     for file in opened_in_turn(spec, pieces):
         with naming_the_file(spec, file.piece):
-            for group in file.row_groups():
+            for group in metered_row_groups(file):
                 yield from file.chunks(group, file.read.outputs)
+
+
+def metered_row_groups(file: ParquetPiece) -> Iterator[int]:
+    """Yield a piece's row groups, and count each one's share of the bytes once it has been read."""
+    meter, left = file.spec.meter, file.piece.end - file.piece.start
+    groups = list(file.row_groups())
+    for done, group in enumerate(groups):
+        yield group
+        if meter:
+            meter.add(share := left // (len(groups) - done))
+            left -= share
+    if meter and left:  # it has no row group to read
+        meter.add(left)
 
 
 def opened_in_turn(

@@ -17,6 +17,7 @@ from sparksketch.expressions.steps import Keep, Step
 from sparksketch.expressions.tree import Expression, fields_of
 from sparksketch.parquet.deletions import Deletion, DeletionReader
 from sparksketch.parquet.mapping import TableColumn
+from sparksketch.parquet.meter import Meter
 from sparksketch.storage.interface import Storages
 
 OPEN_COST = 256 << 10  # opening a file takes about as long as decoding this many bytes of it
@@ -101,6 +102,7 @@ class ReadSpec:
     report: Callable[[str], Any] | None = None  # called with a cause, to stop the other tasks
     ignores_repeats: bool = False  # whether repeated rows, and rows of only nulls, may be left out
     deletion_reader: DeletionReader = field(default_factory=DeletionReader)
+    meter: Meter | None = None  # where to count the bytes that are done with
 
     def reported(self, cause: Unscannable) -> Unscannable:
         """Report why the scan must stop, so that other tasks do, and return it for raising."""
@@ -134,6 +136,10 @@ class Scan:
     def _with_outputs(self, change: Callable[..., Mapping[str, Expression]]) -> Scan:
         reads = [replace(read, outputs=change(read.outputs)) for read in self.spec.reads]
         return replace(self, spec=replace(self.spec, reads=reads))
+
+    def spec_for_a_pass(self) -> ReadSpec:
+        """Return the spec for tasks that are about to read all the files."""
+        return replace(self.spec, meter=Meter.for_pass(sum(file.size for file in self.files)))
 
     def tasks(self) -> list[list[Piece]]:
         """Share the bytes equally among tasks, cutting large files and packing small ones."""

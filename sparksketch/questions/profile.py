@@ -30,6 +30,7 @@ from sparksketch.measures.sketched import (
     bounded_type,
 )
 from sparksketch.naming import backticked, listed
+from sparksketch.questions.histograms import BIN_TYPE, histogram
 from sparksketch.shortening import shortened
 from sparksketch.sketches.hll import HyperLogLog
 from sparksketch.sketches.reservoir import Reservoir
@@ -42,6 +43,8 @@ from sparksketch.values import items
 
 TOP_VALUES = 5
 SAMPLED_ROWS = 5
+HISTOGRAM_ROWS = 2000
+_HAS_HISTOGRAM = T.NumericType, T.DateType, T.TimestampType, T.TimestampNTZType
 MAX_TEXT = 200  # characters shown of a value
 _SCAN_COLUMNS = 50  # a decoder holds megabytes for each column, so a wide table goes in strips
 
@@ -54,6 +57,7 @@ SCHEMA = pa.schema(
         *bounded_type(_LONG),
         ("top", pa.list_(pa.struct([("value", _TEXT), *bounded_type(_LONG)]))),
         *(("sample", pa.list_(_TEXT)), ("note", _TEXT), ("min", _TEXT), ("max", _TEXT)),
+        ("histogram", pa.list_(BIN_TYPE)),
     ]
 )
 
@@ -78,7 +82,8 @@ def profile(
     Returns:
         A row for each: `column, type, rows, nulls`; the distinct `estimate, lower, upper`; the
         `top` values with bounds; a `sample`, in which position i is the same row in every column; a
-        `note` if the column could not be sketched; and the exact `min` and `max`. Values are text.
+        `note` if the column could not be sketched; the exact `min` and `max`; and for numbers and
+        times, a `histogram` of 2,000 sampled rows. Values are text.
 
     Example:
         >>> ss.profile("/data/events").select("column", "nulls", "estimate", "min", "max").show()
@@ -156,11 +161,17 @@ def _report(route: Route, columns: Sequence[_Profiled], seed: int | None) -> lis
         "rows": Count(),
         "sample": SampleList(sketch=Reservoir(SAMPLED_ROWS, seed), inputs=inputs, as_rows=True),
     }
+    drawn = [i for i, c in enumerate(columns) if isinstance(c.term.type, _HAS_HISTOGRAM)]
+    if drawn:
+        sketch, numbers = Reservoir(HISTOGRAM_ROWS, seed), tuple(inputs[i] for i in drawn)
+        measures["drawn"] = SampleList(sketch=sketch, inputs=numbers, as_rows=True)
     for i, column in enumerate(columns):
         measures |= {f"{name}{i}": measure for name, measure in _measures(column).items()}
     table = route.select(given.column for given in inputs).totals(Query(measures))
     rows = _presented(table, "rows")["value"][0].as_py()
     sampled = _presented(table, "sample")["sample"].flatten()
+    values = _presented(table, "drawn")["sample"].flatten().flatten() if drawn else []
+    histograms = dict(zip(drawn, map(histogram, values), strict=True))
     report = []
     for i, column in enumerate(columns):
         term = column.term
@@ -180,7 +191,7 @@ def _report(route: Route, columns: Sequence[_Profiled], seed: int | None) -> lis
         for end in ("min", "max"):
             if f"{end}{i}" in measures:
                 (facts[end],) = _shown(term, _presented(table, f"{end}{i}")["value"])
-        report.append(facts)
+        report.append({**facts, "histogram": histograms.get(i)})
     return report
 
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from numbers import Real
 from typing import Any
 
-from sparksketch.errors import SketchError
+from sparksketch.errors import SketchError, whole_number
 
 MAX_SHARES = 1000
 _SLACK = Fraction(1, 10**9)  # so that three floats of 1 / 3 make a whole
@@ -31,6 +31,14 @@ def running_totals(shares: Mapping[str, Any]) -> dict[str, Fraction]:
         raise SketchError(f"the shares must add up to 1, not {float(total):.10g}")
     names = [name for name, share in exact.items() if share]
     return dict(zip(names, accumulate(map(exact.__getitem__, names)), strict=True))
+
+
+def parts_of(shares: Mapping[str, Any] | int) -> Mapping[Any, Fraction]:
+    """Return the `running_totals` of some shares, or of a number of equal folds."""
+    if isinstance(shares, Real):
+        folds = whole_number("the number of folds", shares, 2, MAX_SHARES)
+        return {fold: Fraction(fold + 1, folds) for fold in range(folds)}
+    return running_totals(shares)  # type: ignore[arg-type]
 
 
 def exact_share(name: Any, share: Any) -> Fraction:

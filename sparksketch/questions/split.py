@@ -23,7 +23,7 @@ from sparksketch.errors import SketchError
 from sparksketch.questions.sampling.cuts import CUTS, KEY, find_cuts
 from sparksketch.questions.sampling.design import as_hashed, chosen_seed, resolve_units
 from sparksketch.questions.sampling.in_jvm import fingerprint, with_group_numbers
-from sparksketch.questions.shares import running_totals
+from sparksketch.questions.shares import parts_of
 from sparksketch.sketches.reservoir.priorities import seed_word
 from sparksketch.sources.source import ParquetSource, Source
 from sparksketch.spark.columns import ColumnsLike, Term, fields_if_valid, resolve, top_level
@@ -31,7 +31,6 @@ from sparksketch.spark.files import input_files
 from sparksketch.spark.results import cache_on_executors, materialize
 from sparksketch.storage.locations import depth_in_table
 
-LABEL = "split"
 _APART_FROM_SAMPLES = 1  # mixed into the seed, so that a sample of that seed is independent
 _PATH, _SIZE, _ROW = "_metadata.file_path", "_metadata.file_size", "_metadata.row_index"
 _CHEAP_TYPES = T.NumericType, T.TimestampType, T.TimestampNTZType, T.DateType
@@ -41,26 +40,29 @@ _MIXED_COLUMNS = 8  # of those types, whose values go into a row's key
 @question()
 def split(
     source: Source,
-    shares: Mapping[str, float],
+    shares: Mapping[str, float] | int,
     *,
     by: ColumnsLike | None = None,
     where: str | Column | None = None,
     unit: ColumnsLike | None = None,
     seed: int | None = None,
+    name: str = "split",
 ) -> Request[DataFrame]:
     """Put each row in one of several parts at random, such as for training and testing.
 
     Args:
         source: A DataFrame, the path of a Delta or Iceberg table, or Parquet paths.
         shares: Each part's name and share, which add up to 1. A part's size is its share of the
-            rows, rounded up or down so that the sizes add up.
+            rows, rounded up or down so that the sizes add up. A number asks for that many equal
+            folds, which are numbered from 0.
         by: The columns of strata, each of which is split in those shares.
         where: A predicate on the rows. The others are left out.
         unit: Columns whose distinct values are split in place of rows, each with all its rows.
         seed: Repeats a split. With none, one is drawn and logged.
+        name: The name of the new column.
 
     Returns:
-        The source's columns, untouched, and `split`: the part's name, or null for a null unit.
+        The source's columns, untouched, and the new one: the part, or null for a null unit.
         Every action on the result sees the same labels.
 
     Raises:
@@ -69,24 +71,26 @@ def split(
     Example:
         >>> ss.split("/data/events", {"train": 0.8, "test": 0.2}, unit="user_id", seed=1)
     """
-    ends = running_totals(shares)
+    ends = parts_of(shares)
+    if not isinstance(name, str) or not name:
+        raise SketchError(f"name must be a name for the new column, not {name!r}")
     salt = F.lit(seed_word(chosen_seed(seed), _APART_FROM_SAMPLES) >> 1).cast("long")
     opened = source.with_every_column().where(where)
     outline = opened.outline
-    if LABEL in map(str.lower, outline.columns):
-        raise SketchError(f"the source already has a column '{LABEL}'; rename it")
+    if name.lower() in map(str.lower, outline.columns):
+        raise SketchError(f"the source already has a column '{name}'; choose another name")
     splitter = _Splitter(opened, resolve(outline, by), resolve_units(outline, unit), salt)
     if any(term.explodes for term in (*splitter.by, *splitter.unit)):
         raise SketchError("by and unit need one value for each row; explode the source first")
 
     def work(route: Route) -> DataFrame:
         rows = splitter.with_cuts([float(end) for end in ends.values()][:-1])
-        *names, last = ends
+        *parts, last = ends
         label = F.when(F.col(KEY).isNull(), None)
-        for place, name in enumerate(names):
+        for place, part in enumerate(parts):
             cut = F.get(CUTS, place)  # null if the later parts are all empty
-            label = label.when(cut.isNull() | (F.col(KEY) < cut), name)
-        return rows.select(*splitter.columns, label.otherwise(last)).toDF(*outline.columns, LABEL)
+            label = label.when(cut.isNull() | (F.col(KEY) < cut), part)
+        return rows.select(*splitter.columns, label.otherwise(last)).toDF(*outline.columns, name)
 
     return Request(source=opened, terms={}, work=work, against_scan="a split keeps every row")
 

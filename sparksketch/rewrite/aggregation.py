@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pyspark.sql import Column, DataFrame
 
+from sparksketch.catalyst.nodes import Node
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.naming import backticked
 from sparksketch.questions.summarize import MOST_KEYS, summarize
 from sparksketch.rewrite.steps import LABELS, Bounds, Replacement
 from sparksketch.spark.columns import ColumnLike
+
+N = TypeVar("N", bound=Node)
 
 
 @dataclass(frozen=True)
@@ -65,19 +68,18 @@ def _aggregates(expression: Tree) -> Iterator[Tree]:
             yield from _aggregates(child)
 
 
-class Filtered(NamedTuple):
+class Filtered(NamedTuple, Generic[N]):
     """A value that is null unless a condition holds."""
 
-    value: Tree
-    condition: Tree | None
+    value: N
+    condition: N | None
 
 
-def without_case(argument: Tree) -> Filtered:
+def without_case(argument: N) -> Filtered[N]:
     """Split `CASE WHEN c THEN x END` into x and c, so that several counts share x's hashes."""
     if argument.name in ("CaseWhen", "If") and len(argument.children) <= 3:
         condition, value, *otherwise = argument.children
-        is_null = all(part.java.foldable() and part.java.eval(None) is None for part in otherwise)
-        if is_null and condition.java.deterministic():
+        if all(part.is_null for part in otherwise) and condition.is_deterministic():
             return Filtered(value, condition)
     return Filtered(argument, None)
 
@@ -86,7 +88,7 @@ def steps_from(top: Tree) -> list[Tree]:
     """List a plan's top steps, down to the first that does more than select or filter."""
     found = [top]
     while top.name in {*LABELS, "Project", "Filter"} and top.is_deterministic():
-        if not top.java.subqueries().isEmpty():  # its outer columns could not be renamed
+        if top.has_subqueries:  # its outer columns could not be renamed
             break
         found.append(top := top.child)
     return found

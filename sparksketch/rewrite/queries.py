@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -15,20 +15,26 @@ from sparksketch.catalyst import statements
 from sparksketch.catalyst.trees import Builder, Tree, hidden_plan_reason
 from sparksketch.engine.cold_start import compiling_ahead
 from sparksketch.errors import SketchError, log, whole_number
-from sparksketch.rewrite.bounds import with_bound_columns
-from sparksketch.rewrite.distinct import distinct_counts
+from sparksketch.rewrite.counting.bounds import with_bound_columns
+from sparksketch.rewrite.counting.distinct import distinct_counts
 from sparksketch.rewrite.pinning import with_small_parts_computed
-from sparksketch.rewrite.running import Answers, Verdict, described, not_rewritten, noting_failure
+from sparksketch.rewrite.running import (
+    WHOLE,
+    Answers,
+    Verdict,
+    described,
+    not_rewritten,
+    noting_failure,
+)
 from sparksketch.rewrite.samples import random_limits
-from sparksketch.rewrite.steps import Options, Step, read_plan
+from sparksketch.rewrite.steps import NO_BOUNDS_FOR_A_TABLE, NOT_A_QUERY, Options, Step, read_plan
 from sparksketch.rewrite.top import top_groups
 from sparksketch.sketches.hll import HyperLogLog
 from sparksketch.sketches.reservoir import MAX_SEED
 from sparksketch.spark.errors import unless_spark_fails
-from sparksketch.spark.session import get_session
+from sparksketch.spark.session import get_session, has_only_text
 
 RULES = (distinct_counts, top_groups, random_limits)
-_WHOLE = "the query"
 
 
 @compiling_ahead(HyperLogLog)
@@ -47,7 +53,8 @@ def sql(
 
     A distinct count becomes a HyperLogLog if it is only shown, and else a fast exact count.
     `ORDER BY rand() LIMIT n` becomes a sample, and the top groups by a count or sum a certified
-    top-k. Those parts run at once; the rest is left to Spark.
+    top-k. Those parts run at once; the rest is left to Spark. On Spark Connect, only the distinct
+    counts that are only shown change, to Spark's own sketches.
 
     Args:
         query: A query, an `INSERT … SELECT` or a `CREATE TABLE … AS`. Other statements just run.
@@ -74,6 +81,8 @@ def sql(
     spark = spark or get_session()
     options = _options(spark, exact, precision, seed)
     with _explaining_clashes(query):
+        if has_only_text(spark):
+            return _on_text().TextQuery(spark, query, args, values, options).run(with_bounds)
         if hidden_plan_reason(spark):
             return _approximated(options, _spark_sql(spark, query, args, **values), with_bounds)
         with statements.formatted(spark, query, values) as text:
@@ -89,11 +98,9 @@ def _run(
     if command is None:
         return _approximated(options, _spark_sql(spark, query, args), with_bounds)
     if with_bounds:
-        raise SketchError(
-            "with_bounds would add columns to a table; write the query's result instead"
-        )
+        raise SketchError(NO_BOUNDS_FOR_A_TABLE)
     query_plan = Tree(command.java.query())
-    _require_named_columns(options, lambda: [column.java.name() for column in query_plan.output])
+    options.require_columns(lambda: [column.java.name() for column in query_plan.output])
     problems: list[str] = []
     with noting_failure(problems):
         rows = builder.frame(query_plan)
@@ -119,7 +126,10 @@ def approximate(
     """
     if not hasattr(type(frame), "selectExpr"):
         raise SketchError("approximate takes a DataFrame; for SQL text, use sql")
-    return _approximated(_options(frame.sparkSession, exact, precision, seed), frame, with_bounds)
+    options = _options(frame.sparkSession, exact, precision, seed)
+    if has_only_text(frame.sparkSession):
+        return _on_text().unchanged(frame, options, with_bounds)
+    return _approximated(options, frame, with_bounds)
 
 
 def explain(
@@ -150,21 +160,33 @@ def explain(
         raise SketchError("explain takes SQL text or a DataFrame")
     session = (spark or get_session()) if is_text else given.sparkSession
     options = _options(session, exact, precision, seed)
+    if is_text and has_only_text(session):
+        with _explaining_clashes(given):
+            return _lines(_on_text().TextQuery(session, given, args, values, options).explained())
     if reason := hidden_plan_reason(session):
-        return str(Verdict(_WHOLE, not_rewritten(reason)))
+        return str(Verdict(WHOLE, not_rewritten(reason)))
     frame = given
     if is_text:
         with _explaining_clashes(given), statements.formatted(session, given, values) as text:
             frame = statements.rows_of(Builder(session), text, args)
     if frame is None:
-        reason = "it is not a query, a single INSERT or a CREATE TABLE … AS"
-        return str(Verdict("the statement", not_rewritten(reason)))
-    _require_named_columns(options, lambda: frame.columns)
+        return str(Verdict("the statement", not_rewritten(NOT_A_QUERY)))
+    options.require_columns(lambda: frame.columns)
     problems: list[str] = []
     with noting_failure(problems):
-        verdicts = described(_planned(options, frame))
-        return "\n".join(map(str, verdicts)) or "the query has nothing to rewrite"
-    return str(Verdict(_WHOLE, not_rewritten(problems[0])))
+        return _lines(described(_planned(options, frame)))
+    return str(Verdict(WHOLE, not_rewritten(problems[0])))
+
+
+def _on_text() -> Any:
+    """Import the rewrite of text late, since SQLGlot takes a while and classic Spark needs none."""
+    from sparksketch.rewrite.text import running
+
+    return running
+
+
+def _lines(verdicts: Iterable[Verdict]) -> str:
+    return "\n".join(map(str, verdicts)) or "the query has nothing to rewrite"
 
 
 def _spark_sql(spark: SparkSession, text: str, args: Any, /, **values: Any) -> DataFrame:
@@ -197,13 +219,6 @@ def _options(spark: SparkSession, exact: Any, precision: int, seed: int | None) 
     return Options(exact=exact, precision=HyperLogLog(precision).precision, seed=seed)
 
 
-def _require_named_columns(options: Options, columns: Callable[[], Sequence[str]]) -> None:
-    """Raise if `exact` names a column that the result lacks, which would stay an estimate."""
-    if not isinstance(options.exact, bool) and (names := columns()):
-        for name in sorted(options.exact - {column.lower() for column in names}):
-            raise SketchError(f"exact names '{name}', which is not among [{', '.join(names)}]")
-
-
 def _planned(options: Options, frame: DataFrame) -> Step:
     if reason := hidden_plan_reason(frame.sparkSession) or (frame.isStreaming and "it is a stream"):
         raise SketchError(reason)
@@ -211,7 +226,7 @@ def _planned(options: Options, frame: DataFrame) -> Step:
 
 
 def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> DataFrame:
-    _require_named_columns(options, lambda: frame.columns)
+    options.require_columns(lambda: frame.columns)
     problems: list[str] = []
     with noting_failure(problems):
         plan = _planned(options, frame)
@@ -225,5 +240,5 @@ def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> Data
         for verdict in answers.verdicts:
             log.info("%s", verdict)
         return result
-    log.info("%s", Verdict(_WHOLE, not_rewritten(problems[0])))
+    log.info("%s", Verdict(WHOLE, not_rewritten(problems[0])))
     return frame

@@ -10,9 +10,12 @@ from sparksketch.catalyst.trees import Tree
 from sparksketch.engine import planning
 from sparksketch.engine.running import run
 from sparksketch.errors import SketchError, Unscannable
-from sparksketch.rewrite.bounds import KnownBounds
+from sparksketch.rewrite.counting.bounds import KnownBounds
 from sparksketch.rewrite.steps import Question, Refusal, Step, with_subqueries
 from sparksketch.spark.errors import plain_errors, raise_if_cancelled
+from sparksketch.spark.jobs import described_jobs
+
+WHOLE = "the query"
 
 
 class Verdict(NamedTuple):
@@ -129,6 +132,7 @@ class Answers:
         for earlier in self._asked:
             if question.repeats(step, earlier.question, earlier.step):
                 return earlier.answer
-        answer = run(planning.plan(question.request(step)))
+        with described_jobs(f"sql: {', '.join(question.subjects)}"):
+            answer = run(planning.plan(question.request(step)))
         self._asked.append(_Asked(question, step, answer))
         return answer

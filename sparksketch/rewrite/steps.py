@@ -12,8 +12,9 @@ from pyspark.sql import DataFrame
 
 from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree
 from sparksketch.engine.request import Request
+from sparksketch.errors import SketchError
+from sparksketch.rewrite.counting.set_sizes import with_sizes_as_counts
 from sparksketch.rewrite.seeds import draws_by_seed
-from sparksketch.rewrite.set_sizes import with_sizes_as_counts
 
 # Steps that change no row or column.
 LABELS = {"SubqueryAlias", "View", "ResolvedHint", "PipeOperator"}
@@ -35,6 +36,9 @@ SUBQUERY_FIELDS = {
     "Aggregate": ["groupingExpressions", "aggregateExpressions"],
 }
 
+NOT_A_QUERY = "it is not a query, a single INSERT or a CREATE TABLE … AS"
+NO_BOUNDS_FOR_A_TABLE = "with_bounds would add columns to a table; write the query's result instead"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -43,6 +47,16 @@ class Options:
     exact: bool | frozenset[str] = False  # or the names of output columns, in lower case
     precision: int = 14
     seed: int | None = None
+
+    def is_exact(self, column: str) -> bool:
+        """Say whether a column of the result was asked to be exact."""
+        return self.exact if isinstance(self.exact, bool) else column.lower() in self.exact
+
+    def require_columns(self, columns: Callable[[], Sequence[str]]) -> None:
+        """Raise if `exact` names a column that the result lacks, which would stay an estimate."""
+        if not isinstance(self.exact, bool) and (names := columns()):
+            for name in sorted(self.exact - {column.lower() for column in names}):
+                raise SketchError(f"exact names '{name}', which is not among [{', '.join(names)}]")
 
 
 class Bounds(NamedTuple):
@@ -174,10 +188,10 @@ def _read(builder: Builder, tree: Tree, obstacle: str | None) -> Step:
     if tree.name not in SUBQUERY_FIELDS:
         below = below or f"it is in a subquery of a {tree.name}"
     subqueries: dict[Tree, Step] = {}
-    for part in () if tree.java.subqueries().isEmpty() else _subqueries(tree.parts("expressions")):
+    for part in _subqueries(tree.parts("expressions")) if tree.has_subqueries else ():
         if not any(map(part.means, subqueries)):  # a group's key stands twice
             correlated = "it is in a correlated subquery" if part.java.isCorrelated() else None
-            subqueries[part] = _read(builder, Tree(part.java.plan()), below or correlated)
+            subqueries[part] = _read(builder, part.subquery(), below or correlated)
     return Step(builder=builder, tree=tree, inputs=inputs, subqueries=subqueries, obstacle=obstacle)
 
 

@@ -22,7 +22,7 @@ from sparksketch.spark.session import is_classic, runs_locally
 from sparksketch.storage.locations import LOCAL, split_uri
 from sparksketch.storage.schemes import storage_for
 
-_PROBES_AT_ONCE, _FOLDERS_OF_A_PATTERN = 32, 16
+_PROBES_AT_ONCE, _PATHS_OF_A_PATTERN = 32, 64
 _LISTING_JOB = "spark.sql.sources.parallelPartitionDiscovery.threshold"
 _UNSAFE_IN_PATTERNS = re.compile(r"[\\*?\[\]{},:]")
 
@@ -104,18 +104,16 @@ def _loads(load: Callable[[], DataFrame]) -> bool:
         return False
 
 
-def existing(spark: Any, folders: Sequence[str], names: Collection[str]) -> list[str]:
-    """Return the URIs of these names in these folders, where few exist and none is forbidden."""
+def existing(spark: Any, uris: Sequence[str]) -> list[str]:
+    """Return the URIs that exist, where few of many do. A forbidden one does not count."""
+    if is_classic(spark) and all(uri.startswith("file:") for uri in uris):
+        return [uri for uri in uris if os.path.exists(split_uri(uri).path)]
     settings = spark._jsparkSession.sessionState().newHadoopConf() if is_classic(spark) else None
-    is_local = settings is not None and all(folder.startswith("file:") for folder in folders)
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-        if not is_local and (settings is None or len(folders) > _PROBES_AT_ONCE):
-            starts = range(0, len(folders), _FOLDERS_OF_A_PATTERN)
-            shares = [folders[start : start + _FOLDERS_OF_A_PATTERN] for start in starts]
-            folders = list(chain(*pool.map(partial(_possible, spark, names), shares)))
-        uris = [f"{folder}/{name}" for folder in folders for name in names]
-        if is_local:
-            return [uri for uri in uris if os.path.exists(split_uri(uri).path)]
+        if settings is None or len(uris) > _PATHS_OF_A_PATTERN * _PROBES_AT_ONCE:
+            starts = range(0, len(uris), _PATHS_OF_A_PATTERN)
+            shares = [uris[start : start + _PATHS_OF_A_PATTERN] for start in starts]
+            uris = list(chain(*pool.map(partial(_possible, spark), shares)))
         return list(compress(uris, pool.map(partial(_visible, spark, settings), uris)))
 
 
@@ -128,21 +126,20 @@ def _visible(spark: SparkSession, settings: Any, uri: str) -> bool:
         raise
 
 
-def _possible(spark: SparkSession, names: Collection[str], folders: Sequence[str]) -> list[str]:
-    """Rule most folders out with one pattern for each bucket, which takes one call to Spark."""
+def _possible(spark: SparkSession, uris: Sequence[str]) -> list[str]:
+    """Rule most out with one pattern for each bucket, which takes one call to Spark."""
     plain: dict[str, dict[str, str]] = {}
     possible = []
-    for uri in folders:
+    for uri in uris:
         root, inside = split_uri(uri)
         path = inside if root == LOCAL else uri.removeprefix(root)
-        if not path.strip("/") or _UNSAFE_IN_PATTERNS.search(path):
+        if path.count("/") < 2 or _UNSAFE_IN_PATTERNS.search(path):
             possible.append(uri)
         else:
             plain.setdefault(root, {})[path] = uri
     for root, paths in plain.items():
         try:
-            wanted = [f"{path[1:]}/{name}" for path in paths for name in names]
-            pattern = root + "/{" + ",".join(wanted) + "}"
+            pattern = root + "/{" + ",".join(path[1:] for path in paths) + "}"
             found = _loads(partial(spark.read.load, pattern, "binaryFile"))
         except SPARK_ERRORS as error:
             raise_if_cancelled(error)

@@ -15,7 +15,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql.utils import is_remote
 
 from sparksketch.errors import SketchError, Unscannable
-from sparksketch.spark.errors import SPARK_ERRORS, has_class, raise_if_cancelled
+from sparksketch.spark.errors import SPARK_ERRORS, has_class, raise_if_cancelled, unless_spark_fails
 
 _USUAL_CORES = 4  # of an executor that takes all of its machine's
 _MOST_TASKS = 2000  # each sends its own sketches
@@ -145,6 +145,21 @@ def setting(spark: SparkSession, key: str) -> str | None:
         raise Unscannable(f"Spark does not show the setting {key}") from None
 
 
+@contextmanager
+def changed_setting(spark: SparkSession, key: str, value: int) -> Iterator[bool]:
+    """Change a setting that affects no result for the block, and yield whether that is allowed."""
+    is_changed = False
+    with unless_spark_fails():
+        before = spark.conf.get(key, None)
+        spark.conf.set(key, value)
+        is_changed = True
+    try:
+        yield is_changed
+    finally:
+        if is_changed:
+            spark.conf.unset(key) if before is None else spark.conf.set(key, before)
+
+
 def is_on(spark: SparkSession, key: str) -> bool:
     """Say whether a boolean setting is true. Raise Unscannable if Spark hides it."""
     return str(setting(spark, key)).lower() == "true"
@@ -168,14 +183,19 @@ def reaches_files(spark: SparkSession) -> bool:
     return is_classic(spark)
 
 
+def has_only_text(spark: SparkSession) -> bool:
+    """Say whether a query can be changed only through its text, as on Spark Connect."""
+    return not is_classic(spark)
+
+
 def runs_locally(spark: SparkSession) -> bool:
     """Say whether the driver is known to be the only executor."""
     return is_classic(spark) and str(spark.sparkContext.master).startswith("local")
 
 
-def status_tracker(spark: SparkSession) -> Any:
-    """Return Spark's tracker of the progress of jobs, or None on Spark Connect."""
-    return spark.sparkContext.statusTracker() if is_classic(spark) else None
+def read_input(spark: Any) -> bytes:
+    """Read all of the JVM's standard input."""
+    return bytes(getattr(spark._jvm.java.lang.System, "in").readAllBytes())
 
 
 def print_error(spark: Any, text: str) -> None:

@@ -32,9 +32,8 @@ def test_sql(run, lines, data, tmp_path, connect):
     file, output = tmp_path / "query.sql", tmp_path / "out"
     file.write_text(f"-- café\n{query.replace(' N ', ' m ')};\n", "utf-8-sig", newline="\r\n")
     assert run("sql", "--file", file, view, "--with-bounds", "--output", output).code == 0
-    bounds = {} if connect else {"n_lower": 3, "n_upper": 3}
-    assert pq.read_table(output).to_pylist() == [{"n": 3, **bounds, "m": 4}]
-    assert ("Connect" if connect else "scan route") in run("sql", query, view, "--explain").out
+    assert pq.read_table(output).to_pylist() == [{"n": 3, "n_lower": 3, "n_upper": 3, "m": 4}]
+    assert ("sketch" if connect else "scan route") in run("sql", query, view, "--explain").out
     file.write_text(query, "utf-16")
     for arguments, message in (
         (["--file", file], "UTF-8"),
@@ -44,7 +43,7 @@ def test_sql(run, lines, data, tmp_path, connect):
     ):
         result = run("sql", *arguments)
         assert (result.code, result.err.count("\n")) == (1, 1) and message in result.err
-    assert [run("sql").code, run("sql", query, "--view", data).code] == [2, 2]
+    assert [run("sql", query, "-f", file).code, run("sql", query, "--view", data).code] == [2, 2]
 
 
 def test_distinct(run, lines, data):

@@ -95,7 +95,10 @@ def test_nothing_above_the_path_and_no_other_day_is_read(spark, s3):
 
 
 @pytest.mark.parametrize("only_hadoop", [False, True])
-def test_a_lone_table_among_many_partitions_is_noticed(spark, s3, tmp_path, settings, only_hadoop):
+def test_a_lone_table_among_many_partitions_is_noticed(
+    spark, s3, tmp_path, settings, monkeypatch, only_hadoop
+):
+    monkeypatch.setattr("sparksketch.spark.files._PATHS_OF_A_PATTERN", 3)
     client, top = clouds.s3_client(s3.url.rpartition(":")[2]), f"lone-{only_hadoop}"
     write(file := tmp_path / "a", v=[1])
     for number in range(40):

@@ -17,7 +17,8 @@ from sparksketch.engine.planning import plan
 from sparksketch.engine.routes import arguments
 from sparksketch.engine.running import run
 from sparksketch.errors import Unscannable
-from sparksketch.rewrite import distinct, samples, top
+from sparksketch.rewrite import samples, top
+from sparksketch.rewrite.counting import distinct
 from sparksketch.rewrite.steps import Options, read_plan
 
 

@@ -68,3 +68,32 @@ def test_an_empty_table(spark, events):
 def test_an_interval_is_shown_in_years_and_months(spark):
     found = ss.profile(spark.range(-1, 3).selectExpr("make_ym_interval(int(id), 1)")).first()
     assert (found["min"], found["max"]) == ("-0-11", "2-1")
+
+
+def test_numbers_and_times_have_a_histogram_of_a_sample(on_route, every_type, tmp_path):
+    numbers = np.arange(40_000)
+    huge = np.array([-1e308, 1e308, np.nan, np.inf])[numbers % 4]
+    path = write(tmp_path / "a", square=numbers**2, few=2**62 + numbers % 3, huge=huge)
+    square, few, huge = (row.histogram for row in ss.profile(on_route(path)).collect())
+    expected = 2000 * np.diff(np.sqrt(np.linspace(0, 1, 21)))
+    assert (abs([b.sampled for b in square] - expected) < 5 * np.sqrt(expected)).all()
+    assert [(b.least, b.greatest) for b in few] == [(str(2**62 + n),) * 2 for n in range(3)]
+    assert [b.sampled > 400 for b in huge] == [True, *[False] * 18, True]
+    kinds = ["byte", "double", "decimal", "wide", "date", "timestamp", "ntz"]
+    drawn = {
+        row.column: row
+        for row in ss.profile(on_route(every_type), [*kinds, "string", "boolean"]).collect()
+        if row.histogram
+    }
+    assert list(drawn) == kinds
+    for row in (drawn["wide"], drawn["date"], drawn["ntz"]):
+        assert (row.histogram[0].least, row.histogram[-1].greatest) == (row.min, row.max)
+        assert sum(b.sampled for b in row.histogram) == row.rows - row.nulls
+
+
+def test_the_page_and_the_table_show_the_range(run, tmp_path):
+    path = write(tmp_path / "a", n=[1111, *[5555] * 99, *range(6000, 6009), 9999], s=["<b>"] * 110)
+    done, page = run("profile", path, "--html", tmp_path / "p"), (tmp_path / "p").read_text()
+    assert "1111" in done.out and "9999" in done.out
+    assert "<dd>9999</dd>" in page and "<dd>&lt;b&gt;</dd>" in page
+    assert page.count("from a sample of 110 values") == 1

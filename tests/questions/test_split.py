@@ -145,3 +145,14 @@ def test_labels_stay_when_a_table_moves_and_differ_between_its_days(tmp_path, pa
     later = {n + 2000: label for n, label in split(tmp_path / "1").items()}
     for days in (found, split(tmp_path / "0") | later):
         assert 40 < sum(days[n] == days[n + 2000] == "test" for n in range(2000)) < 125
+
+
+def test_folds_are_numbered_and_equal_under_any_name(events, lines):
+    folds = ss.split(events, 7, name="my fold", seed=1)
+    sizes = dict(folds.groupBy("my fold").count().collect())
+    assert (sorted(sizes), set(sizes.values())) == (list(range(7)), {4285, 4286})
+    found = lines("split", events, "--where", "id < 4", "--folds", 2, "--name", "f")
+    assert sorted(row["f"] for row in found) == [0, 0, 1, 1]
+    for arguments, options in (([1], {}), ([2.5], {}), ([True], {}), ([2], {"name": "ID"})):
+        with pytest.raises(ss.SketchError, match=r"number of folds|already has"):
+            ss.split(events, *arguments, **options)

@@ -10,7 +10,7 @@ import pytest
 from helpers import bag, write
 
 import sparksketch as ss
-from sparksketch.rewrite import before_join
+from sparksketch.rewrite.counting import before_join
 
 pytestmark = pytest.mark.classic
 BEFORE = "before the join if"
@@ -56,6 +56,13 @@ def small_groups_will_do(monkeypatch, route):
         f"SELECT {MEASURES} FROM visits e JOIN dates c ON {WEEK} AND w = 7",
         f"""SELECT coalesce(k, 'none'), w, count(DISTINCT u), count(*) FROM visits e RIGHT JOIN
             dates c ON {EQUAL} AND n > 2 WHERE k IS NULL OR k = 'a' GROUP BY 1, 2""",
+        " UNION ALL ".join(
+            f"SELECT c.day, w, count(*), count(DISTINCT u) FROM dates c LEFT JOIN visits e ON {on} "
+            "GROUP BY 1, 2"
+            for on in (f"{EQUAL} AND n = w", f"n = w AND {EQUAL}")
+        ),
+        f"""SELECT n, count(DISTINCT u), sum(IF(w % n = 0, u, NULL)) FILTER (WHERE n <> 0)
+            FROM dates c LEFT JOIN visits e ON {EQUAL} GROUP BY 1""",
         """SELECT day, count(DISTINCT u, k) FROM dates FULL JOIN visits USING (day) GROUP BY 1""",
         """SELECT c.day, count(DISTINCT u) FROM (SELECT DISTINCT day FROM visits) c JOIN
             (SELECT DISTINCT day, u FROM visits) e ON e.day BETWEEN dateadd(DAY, -3, c.day)
@@ -106,3 +113,11 @@ def test_only_the_days_in_the_calendars_reach_are_read(spark, caplog):
         ON e.day > c.day - 3 AND c.day >= e.day WHERE c.day = '2026-01-05' GROUP BY 1"""
     assert bag(ss.sql(query)) == bag(spark.sql(query))
     assert re.findall(r"(\d+) file", caplog.text) == ["2"]
+
+
+def test_a_udf_is_given_no_null_that_spark_would_not_give_it(spark):
+    spark.udf.register("day_of", lambda day: day.day, "int")
+    query = f"""SELECT day_of(e.day), count(DISTINCT u) FROM dates c LEFT JOIN
+        (SELECT * FROM visits WHERE day > '2020') e
+        ON {EQUAL} WHERE c.day < '2026-01-03' GROUP BY 1"""
+    assert bag(ss.sql(query)) == bag(spark.sql(query))

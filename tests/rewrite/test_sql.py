@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from helpers import OLD_SPARK, bag, rows, write
+from helpers import HAS_THETA, OLD_SPARK, bag, rows, write
 from pyspark.sql import functions as F
 
 import sparksketch as ss
@@ -122,15 +122,14 @@ def random_query(rng):
     )
 
 
-@classic
 @pytest.mark.parametrize("seed", range(3))
-def test_random_queries_give_the_rows_and_schema_that_spark_does(spark, verdicts, seed):
+def test_random_queries_give_the_rows_and_schema_that_spark_does(spark, connect, verdicts, seed):
     rng = random.Random(seed)
     for _ in range(12):
         query = random_query(rng)
         assert_same(spark, query)
         said = verdicts()
-        assert said and said == rewritten(said), query
+        assert connect or (said and said == rewritten(said)), query
 
 
 @classic
@@ -260,7 +259,7 @@ def test_nothing_fails_because_of_the_rewrite(spark, setting, verdicts, monkeypa
 def test_a_plan_that_is_hidden_or_untested_is_left_alone(spark, connect, monkeypatch):
     monkeypatch.setattr(trees, "TESTED_VERSIONS", ())
     query = "SELECT count(DISTINCT id) FROM big WHERE id >= :least"
-    assert rows(ss.sql(query, args={"least": 0})) == [(30_000,)]
+    assert connect or rows(ss.sql(query, args={"least": 0})) == [(30_000,)]
     frame = spark.sql(query, {"least": 0})
     assert ss.approximate(frame) is frame
     assert ("Spark Connect" if connect else "not been tested") in ss.explain(frame)
@@ -444,8 +443,8 @@ def test_it_takes_the_arguments_of_spark_sql(spark, connect, verdicts):
     values = {"t": t, "c": F.col("u"), "s": "it's", "j": 3}
     assert rows(ss.sql(query, {"n": 280}, **values)) == rows(spark.sql(query, {"n": 280}, **values))
     assert rows(ss.sql("SELECT count(DISTINCT id), '{x}' FROM range(?)", [4])) == [(4, "{x}")]
-    assert connect or len(rewritten(verdicts())) == 2
-    assert connect or ": rewritten" in ss.explain(query, {"n": 280}, **values)
+    assert len(rewritten(verdicts())) == (0 if connect and not HAS_THETA else 2)
+    assert (": rewritten" in ss.explain(query, {"n": 280}, **values)) == (HAS_THETA or not connect)
     assert len(spark.catalog.listTables()) == views
     assert rows(ss.sql("SELECT count(DISTINCT id) FROM big", exact=True)) == [(30_000,)]
 

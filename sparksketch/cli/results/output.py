@@ -77,13 +77,15 @@ class Output:
         bars: bool = False,
         amounts: bool = True,
         utc: bool = False,
+        saves: bool = True,
     ) -> None:
         """Save or print the result. Call `check` first.
 
         `order` is how many leading columns to sort by, for display. With `amounts` off, every
         column is the user's data. `utc` shows instants in UTC and not in the session's zone.
+        With `saves` off, it is printed even if there is a folder for the result.
         """
-        if self._destination is not None:
+        if self._destination is not None and saves:
             self._destination.save(result)
             if not self.as_json:
                 return

@@ -15,6 +15,7 @@ from sparksketch.errors import SketchError
 
 Row = dict[str, Any]
 _SUMMARY_TEXT = 50  # characters of a top value on the terminal
+_EXTREME_TEXT = 32  # which an instant with microseconds fits
 _START = '<!doctype html>\n<html lang="en"><meta name="generator" content="sparksketch">'
 
 
@@ -78,6 +79,19 @@ def summary(row: Row) -> str:
     )
 
 
+def distinct(row: Row) -> str:
+    """Show a column's distinct count on the terminal, ± its farther bound."""
+    if row["estimate"] is None:
+        return ""
+    margin = max(row["upper"] - row["estimate"], row["estimate"] - row["lower"])
+    return f"{row['estimate']:,}" + f" ±{margin:,}" * (margin > 0)
+
+
+def extreme(row: Row, end: str) -> str:
+    """Show a column's "min" or "max" on the terminal. It is blank if there is none."""
+    return "" if row[end] is None else cell(row[end], limit=_EXTREME_TEXT)
+
+
 def _text(value: Any) -> str:
     if value in (None, ""):
         return f"<i>{'null' if value is None else 'empty'}</i>"
@@ -90,6 +104,20 @@ def _bar(entry: Row, share: Any) -> str:
     whisker = f'<u style="left:{low:.2f}%;width:{high - low:.2f}%"></u>'
     title = f"between {entry['lower']:,} and {entry['upper']:,}"
     return f'<div class="bar" title="{title}"><b style="width:{value:.2f}%"></b>{whisker}</div>'
+
+
+def _histogram(bins: Sequence[Row]) -> str:
+    tallest, total = max(b["sampled"] for b in bins), sum(b["sampled"] for b in bins)
+    bars = "".join(
+        f'<b style="height:{100 * b["sampled"] / tallest:.1f}%" '
+        f'title="{escape(b["least"])} to {escape(b["greatest"])}: {b["sampled"]:,} sampled"></b>'
+        if b["sampled"]
+        else "<s></s>"
+        for b in bins
+    )
+    ends = f"<span>{_text(bins[0]['least'])}</span><span>{_text(bins[-1]['greatest'])}</span>"
+    caption = f"<small>from a sample of {total:,} values</small>"
+    return f'<figure><div class="bins">{bars}</div><div class="ends">{ends}</div>{caption}</figure>'
 
 
 def _card(row: Row) -> str:
@@ -107,10 +135,13 @@ def _card(row: Row) -> str:
         f"<td>{'' if entry['lower'] == entry['upper'] else '≥ '}{entry['estimate']:,}</td></tr>"
         for entry in row["top"]
     )
-    flat = "" if _standing_out(row) or not lines else '<p class="quiet">No value stands out.</p>'
+    is_flat = lines and not _standing_out(row)
+    top = '<p class="quiet">No value stands out.</p>' if is_flat else f"<table>{lines}</table>"
     facts = f"<p><strong>{row['estimate']:,}</strong> distinct{bounds}, {nulls}</p>"
-    charts = f'<div class="scale">{distinct}</div><table>{lines}</table>'
-    return f"<section>{head}{facts}{charts}{flat}</section>"
+    scale = f'<div class="scale">{distinct}</div>'
+    ends = [f"<dt>{e}</dt><dd>{_text(row[e])}</dd>" for e in ("min", "max") if row[e] is not None]
+    drawn = _histogram(row["histogram"]) if row["histogram"] else ""
+    return f"<section>{head}{facts}{scale}<dl>{''.join(ends)}</dl>{drawn}{top}</section>"
 
 
 def _sample(rows: Sequence[Row]) -> str:

@@ -44,7 +44,10 @@ def distinct_arguments(spark: SparkSession, scan: Scan, name: str) -> list[pa.Ar
     with open_piece(scan.spec, pieces[0]) as file:  # one batch often shows that they are too many
         for group in islice(file.row_groups(), 1):
             gather(map(_arrays, islice(file.chunks(group, file.read.outputs), 1)))
-    work, combine = partial(_in_pieces, scan.spec, name), partial(_combined, scan.spec, name)
+    work, combine = (
+        partial(_in_pieces, scan.spec_for_a_pass(), name),
+        partial(_combined, scan.spec, name),
+    )
     return (reduce_tasks(spark, scan.tasks(), work, combine) or _Distinct([])).columns
 
 

@@ -24,7 +24,7 @@ from sparksketch.spark.results import collect_arrow
 from sparksketch.spark.shipping import PROBLEM
 from sparksketch.spark.tasks import map_batches
 
-_HASHED_GROUPS = "spark.sql.objectHashAggregate.sortBased.fallbackThreshold"
+HASHED_GROUPS = "spark.sql.objectHashAggregate.sortBased.fallbackThreshold"
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def jvm_forms(query: Query, columns: Mapping[str, Column]) -> list[Column] | Non
 def with_hashed_groups(frame: DataFrame, query: Query) -> DataFrame:
     """Let a task hash as many groups as the memory cap allows. By default Spark sorts past 128."""
     size = sum(measure.jvm_bytes for measure in query.measures.values())
-    settings = {_HASHED_GROUPS: max(128, query.memory_cap // size)}
+    settings = {HASHED_GROUPS: max(128, query.memory_cap // size)}
     return tuned(frame, settings, unless="ObjectHashAggregate")
 
 

@@ -25,7 +25,7 @@ def tasks_of(
 ) -> Tasks:
     """Cut a scan into tasks, each of which reads its rows as chunks and passes them to `work`."""
     scan = reading_files_once(scan)
-    spec = replace(scan.spec, ignores_repeats=ignores_repeats)
+    spec = replace(scan.spec_for_a_pass(), ignores_repeats=ignores_repeats)
     return Tasks(scan.tasks(), partial(_on_pieces, work, spec))
 
 

@@ -18,7 +18,7 @@ from sparksketch.engine.routes.route import Route
 from sparksketch.engine.routes.scan import ScanRoute
 from sparksketch.errors import SketchError
 from sparksketch.expressions.steps import Keep
-from sparksketch.parquet.opening import naming_the_file, opened_in_turn
+from sparksketch.parquet.opening import metered_row_groups, naming_the_file, opened_in_turn
 from sparksketch.parquet.reader import Chunk, ParquetPiece
 from sparksketch.parquet.scan import Piece, ReadSpec
 from sparksketch.questions.sampling.cutoffs import ONE_PASS_QUOTA, Cutoffs, Keying, find_cutoffs
@@ -43,7 +43,7 @@ def sample_scan(design: Design, route: ScanRoute, keying: Keying, columns: list[
     cutoffs = find_cutoffs(drawn_from, keying, design.quota)
     fields = [(name, route.terms[name].arrow_type) for name in columns]
     schema = pa.schema(fields + [(WEIGHT_COLUMN, pa.float64())] * design.with_weights)
-    work = partial(_sampled, keying, cutoffs, route.scan.spec, columns)
+    work = partial(_sampled, keying, cutoffs, route.scan.spec_for_a_pass(), columns)
     spark, tasks, expected = route.spark, route.scan.tasks(), cutoffs.quotas.sum()
     is_few = expected <= _FEW_ROWS and not keying.unit
     rows = rows_if_few(spark, tasks, work, schema) if is_few else None
@@ -80,7 +80,7 @@ def _sampled(
     def rows() -> Iterator[Columns]:
         for file in opened_in_turn(spec, pieces, expects_all=False):
             with naming_the_file(spec, file.piece):
-                for group in file.row_groups():
+                for group in metered_row_groups(file):
                     for taken, weights in parts(file, group):
                         plain = {name: decoded(column) for name, column in taken.items()}
                         yield {**plain, WEIGHT_COLUMN: from_numpy(weights)}

@@ -241,6 +241,12 @@ class PostgresHyperLogLog(ServedSketch):
     A value hashes as by `hll_hash_text`, `_bytea`, `_boolean`, `_smallint`, `_integer` or
     `_bigint`, as its type says. A Python int is a bigint. Nulls are skipped.
 
+    With a `regwidth` of 6 or 7, `hll_cardinality` of postgresql-hll 2.17 overflows to NaN from
+    about 3 × 2 ** log2m values, while our count of the same bytes is right. With one too small for
+    the count, the upper bound is 2 ** 62, and where the server gives NaN, we give the uncorrected
+    count. If `log2m + regwidth` is under 8, the server misreads its own sparse form, so we write
+    the full one.
+
     Args:
         log2m: From 4 to 17. The relative standard error is 1.04 / sqrt(2 ** log2m).
         regwidth: From 1 to 7: the bits of a register.

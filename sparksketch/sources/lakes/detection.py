@@ -67,7 +67,7 @@ def way_to_read(kind: str) -> str:
 def _tables_in(spark: SparkSession, folders: Sequence[str]) -> list[tuple[str, str]]:
     """Return each table's root and format. Formats that cannot be read by path come first."""
     found = []
-    for log in files.existing(spark, folders, _LOGS):
+    for log in files.existing(spark, [f"{folder}/{name}" for folder in folders for name in _LOGS]):
         root, _, name = log.rpartition("/")
         kind, file = _LOGS[name]
         if file is None or _holds(spark, log, file):

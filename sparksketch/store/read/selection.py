@@ -12,7 +12,6 @@ import pyarrow as pa
 from sparksketch.arrow.buffers import Array, fixed_view, from_numpy, true_mask, whole
 from sparksketch.engine.groups.table import index_of, key_hashes
 from sparksketch.errors import SketchError, Unscannable
-from sparksketch.expressions.predicates import parse_predicate
 from sparksketch.expressions.tree import Expression, Field, conjuncts, evaluate, fields_of
 from sparksketch.naming import folded
 from sparksketch.store.format.folder import Folder
@@ -53,6 +52,8 @@ class Selection:
 
     def restrict(self, where: Any, on_spark: SparkFilter | None) -> None:
         """Apply a `where`. Raises Unscannable if that takes Spark and `on_spark` is None."""
+        from sparksketch.expressions.predicates import parse_predicate  # executors lack SQLGlot
+
         if not self.names:
             raise SketchError("where filters the store's groups, and it has none")
 

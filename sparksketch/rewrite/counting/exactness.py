@@ -6,9 +6,11 @@ through the steps listed here, which just present it. Any other use makes it exa
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree
+from sparksketch.catalyst.nodes import Node
+from sparksketch.catalyst.trees import SUBQUERIES
 from sparksketch.rewrite.steps import LABELS, PASSING
 
 # Expressions that present a count, if their other arguments are constants. Each has the places at
@@ -40,19 +42,21 @@ _Counts = frozenset[int]  # the ids of the counts that a value presents
 _NONE: _Counts = frozenset()
 
 
-def exact_counts(builder: Builder, plan: Tree, names: Collection[str] = ()) -> dict[int, str]:
-    """Map the id of each count that must be exact to the reason. The `names` are asked for."""
-    tracer = _Tracer(builder)
-    shown = tracer.columns(plan, is_shown_whole=True)
-    for column in plan.output if names else ():
-        if column.java.name().lower() in names:
-            tracer.exact |= dict.fromkeys(shown.get(column.id, _NONE), ASKED)
-    return tracer.exact
+class Traced(NamedTuple):
+    """What a query does with its counts."""
+
+    exact: dict[int, str]  # the reason for each that must be exact, by its id
+    shown: dict[int, _Counts]  # by the id of each column of the result
+
+
+def traced_counts(plan: Node) -> Traced:
+    """Follow each count of a plan up to its result."""
+    tracer = _Tracer()
+    return Traced(tracer.exact, tracer.columns(plan, is_shown_whole=True))
 
 
 class _Tracer:
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self) -> None:
         self.exact: dict[int, str] = {}
 
     def decide(self, values: Iterable[_Counts], reason: str) -> _Counts:
@@ -61,7 +65,7 @@ class _Tracer:
             self.exact.setdefault(count, reason)
         return _NONE
 
-    def columns(self, step: Tree, is_shown_whole: bool) -> dict[int, _Counts]:
+    def columns(self, step: Node, is_shown_whole: bool) -> dict[int, _Counts]:
         """Return the counts that the step's columns present, by the ids of those columns.
 
         It `is_shown_whole` if no later step drops a row or looks at their order.
@@ -69,7 +73,7 @@ class _Tracer:
         below = is_shown_whole and step.name in _AFTER_A_SORT and step.is_deterministic()
         inputs = [self.columns(child, below) for child in step.children]
         known = {id: counts for columns in inputs for id, counts in columns.items() if counts}
-        if not known and step.name != "Aggregate" and step.java.subqueries().isEmpty():
+        if not known and step.name != "Aggregate" and not step.has_subqueries:
             return {}
 
         def values(field: str) -> list[_Counts]:
@@ -98,7 +102,7 @@ class _Tracer:
         self.decide([*known.values(), *values("expressions")], f"it goes into a {step.name} step")
         return {}
 
-    def value(self, expression: Tree, known: dict[int, _Counts]) -> _Counts:
+    def value(self, expression: Node, known: dict[int, _Counts]) -> _Counts:
         """Return the counts that an expression presents."""
         name = expression.name
         if name == "AttributeReference":
@@ -110,21 +114,20 @@ class _Tracer:
             return frozenset([expression.id]) if is_count else _NONE
         if name in SUBQUERIES:
             self.decide(arguments, "a subquery is correlated with it")
-            rows = self.columns(Tree(expression.java.plan()), is_shown_whole=False).values()
+            rows = self.columns(expression.subquery(), is_shown_whole=False).values()
             if name == "ScalarSubquery":
                 return _NONE.union(*rows)
             return self.decide(rows, "a subquery is searched for it")
         if not any(arguments) or self._presents(expression, arguments):
             return _NONE.union(*arguments)
-        reason = _USES.get(name) or f"it goes into {expression.java.prettyName()}"
+        reason = _USES.get(name) or f"it goes into {expression.label}"
         return self.decide(arguments, reason)
 
-    def _presents(self, call: Tree, arguments: list[_Counts]) -> bool:
+    def _presents(self, call: Node, arguments: list[_Counts]) -> bool:
         place = next(place for place, counts in enumerate(arguments) if counts)
         others = [child for i, child in enumerate(call.children) if i != place]
         if place not in _PRESENTING.get(call.name, ()):
             return False
         if call.name == "Cast":
-            kinds = call.child.java.dataType(), call.java.dataType()
-            return bool(self.builder.catalyst("expressions.Cast").canUpCast(*kinds))
-        return call.name == "SortOrder" or all(other.java.foldable() for other in others)
+            return call.is_upcast
+        return call.name == "SortOrder" or all(other.is_constant for other in others)

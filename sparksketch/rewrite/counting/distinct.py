@@ -33,12 +33,12 @@ from sparksketch.rewrite.aggregation import (
     lowered,
     steps_from,
 )
-from sparksketch.rewrite.before_join import with_join_last
 from sparksketch.rewrite.conditions import conditions_on_keys
-from sparksketch.rewrite.counts import Choice, Counts
-from sparksketch.rewrite.distinct_rows import distinct_rows
-from sparksketch.rewrite.exactness import ASKED, exact_counts
-from sparksketch.rewrite.related import Counted, with_related_reasons
+from sparksketch.rewrite.counting.before_join import with_join_last
+from sparksketch.rewrite.counting.counts import Choice, Counts
+from sparksketch.rewrite.counting.distinct_rows import distinct_rows
+from sparksketch.rewrite.counting.exactness import ASKED, traced_counts
+from sparksketch.rewrite.counting.related import Counted, with_related_reasons
 from sparksketch.rewrite.steps import Options, Step
 from sparksketch.sketches.hll.format import MAX_PRECISION
 
@@ -52,8 +52,10 @@ def distinct_counts(plan: Step, options: Options) -> Step:
     found = [(step.tree, *pair) for step in steps for pair in _counts(step, calls[step.tree])]
     if not found and not any(c.function.name == _APPROXIMATE for cs in calls.values() for c in cs):
         return plan
-    names = () if isinstance(options.exact, bool) else options.exact
-    exact = exact_counts(plan.builder, plan.tree, names)
+    exact, shown = traced_counts(plan.tree)
+    for column in plan.tree.output if options.exact else ():
+        if options.is_exact(column.label):
+            exact |= dict.fromkeys(shown.get(column.id, ()), ASKED)
 
     def reason_for(call: Call) -> str | None:
         reasons = [ASKED] if options.exact is True else [exact.get(id) for id in call.ids]

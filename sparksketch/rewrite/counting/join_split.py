@@ -33,8 +33,8 @@ class SplitCall(NamedTuple):
 
     call: Call
     values: list[Tree]  # its arguments
-    before: list[Tree]  # the conditions of its filter that need only the counted side
-    after: list[Tree]  # its other conditions
+    before: list[Tree]  # its conditions, if they need only the counted side
+    after: list[Tree]  # its conditions, outermost first, if any needs the other side
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +158,11 @@ class JoinSplit:
         """Whether grouping by `early_keys` first loses nothing that the rest needs."""
         own = [tree for call in self.calls for tree in (*call.values, *call.before)]
         trees = [*self._late_expressions, *self.early_filters, *own]
+        # Spark takes a Python UDF out of an IF, so it would be called for an absent row too.
+        is_udf = [self.builder.has_pattern(key, "PYTHON_UDF") for key in self.early_keys]
         return (
             bool(self.early_keys)
+            and not (self.may_be_absent and any(is_udf))
             and all(key.has_plain_type for key in self.early_keys)
             and all(tree.java.deterministic() for tree in trees)
             and not any(self.builder.has_pattern(tree, "PLAN_EXPRESSION") for tree in trees)
@@ -232,5 +235,6 @@ class JoinSplit:
 
 
 def _with_own_conditions(call: SplitCall, side: Tree) -> SplitCall:
-    before = [test for test in call.after if test.reads_only(side)]
-    return call._replace(before=before, after=[test for test in call.after if test not in before])
+    """Apply a call's conditions early if all can be. One of them may guard the next."""
+    is_own = all(test.reads_only(side) for test in call.after)
+    return call._replace(before=call.after, after=[]) if is_own else call

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from sparksketch.catalyst.trees import Builder, Tree
@@ -31,17 +33,24 @@ def with_bound_columns(builder: Builder, plan: Tree, known: KnownBounds) -> Tree
         if found := _exposed(builder, known, plan, column.id):
             plan = found.plan
         bounds.append(found.columns() if found else [])
-    names = [column.java.name() for column in columns]
+    labels = bound_names([c.label for c in columns], [i for i, pair in enumerate(bounds) if pair])
     items = []
-    for name, column, pair in zip(list(names), columns, bounds, strict=True):
-        items.append(column)
-        for suffix, bound in zip(Bounds._fields, pair, strict=False):
-            label = f"{name}_{suffix}"
-            while label.lower() in map(str.lower, names):
-                label += "_"
-            names.append(label)
-            items.append(builder.alias(bound, label))
+    for place, (column, pair) in enumerate(zip(columns, bounds, strict=True)):
+        items += [column, *map(builder.alias, pair, labels.get(place, ()))]
     return builder.project(items, plan)
+
+
+def bound_names(names: Sequence[str], places: Iterable[int]) -> dict[int, list[str]]:
+    """Name the bounds of the columns at these places, with underscores added to avoid a clash."""
+    taken = {name.lower() for name in names}
+    found: dict[int, list[str]] = {}
+    for place, suffix in product(places, Bounds._fields):
+        label = f"{names[place]}_{suffix}"
+        while label.lower() in taken:
+            label += "_"
+        taken.add(label.lower())
+        found.setdefault(place, []).append(label)
+    return found
 
 
 def _exposed(builder: Builder, known: KnownBounds, step: Tree, id: int) -> _Exposed | None:

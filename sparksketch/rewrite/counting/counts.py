@@ -18,9 +18,9 @@ from sparksketch.rewrite.aggregation import (
     with_key_names,
     without_case,
 )
-from sparksketch.rewrite.distinct_rows import counting_request, with_nulls_counted
+from sparksketch.rewrite.counting.distinct_rows import counting_request, with_nulls_counted
+from sparksketch.rewrite.counting.subtotals import within_their_parts
 from sparksketch.rewrite.steps import Bounds, Question, Replacement
-from sparksketch.rewrite.subtotals import within_their_parts
 
 
 class Choice(NamedTuple):
@@ -89,9 +89,7 @@ class Counts(Question):
         return Replacement(step, bounds)
 
     def repeats(self, step: Tree, other: Question, other_step: Tree) -> bool:
-        if not isinstance(other, Counts) or type(other) is not type(self):
-            return False
-        if other._precisions != self._precisions:
+        if type(other) is not Counts or other._precisions != self._precisions:
             return False
         return bool(self._filtered(step).java.sameResult(other._filtered(other_step).java))
 

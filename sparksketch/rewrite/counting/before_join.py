@@ -32,8 +32,8 @@ from sparksketch.errors import SketchError
 from sparksketch.measures.distinct import CountState, EstimatedCount, MergedCount
 from sparksketch.questions.summarize import QueryCount, summarize
 from sparksketch.rewrite.aggregation import Rows, spliced
-from sparksketch.rewrite.counts import Counts
-from sparksketch.rewrite.join_split import JoinSplit
+from sparksketch.rewrite.counting.counts import Counts
+from sparksketch.rewrite.counting.join_split import JoinSplit
 from sparksketch.rewrite.steps import Question, Replacement
 
 # The rows that the early groups must have on average: to gain on Spark, and for merging their
@@ -65,9 +65,15 @@ class CountsBeforeJoin(Counts):
     def attempts(self) -> Sequence[Question]:
         return [self, self.after_join]
 
+    def repeats(self, step: Tree, other: Question, other_step: Tree) -> bool:
+        return False  # equal plans may have their early keys in another order
+
     def allows(self, split: JoinSplit) -> bool:
         """Say whether this would give the same answer."""
         has_exact = not all(choice.precision for choice in self.choices.values())
+        others = [part.call for i, part in enumerate(split.calls) if i not in self.choices]
+        if any(call.function.name == "HyperLogLogPlusPlus" for call in others):
+            return False
         return split.is_valid and not (has_exact and split.merges_groups)
 
     def _split(self, step: Tree) -> JoinSplit:
@@ -117,6 +123,7 @@ class CountsBeforeJoin(Counts):
         """Return the joined rows: key0, key1, …, and the values that each call is to take in."""
         builder, count = self.builder, len(split.early_keys)
         names = [*(f"early{i}" for i in range(count)), *answer.columns[count:]]
+        # `present` is a constant that Spark knows an outer join may make null.
         side = builder.plan(answer.toDF(*names).selectExpr("*", "nullif(1, 0) AS present"))
         columns = dict(zip([*names, "present"], side.output, strict=True))
         is_absent = builder.call("IsNull", columns["present"])
@@ -140,14 +147,14 @@ class CountsBeforeJoin(Counts):
             join = builder.with_field(join, "condition", builder.option(on and on.java))
         items = {f"key{i}": on_joined_rows(key) for i, key in enumerate(split.keys)}
         for i, call in enumerate(split.calls):
-            test = builder.all_of(map(on_joined_rows, call.after))
+            tests = list(map(on_joined_rows, reversed(call.after)))
             for name in filter(columns.__contains__, (f"m{i}{bound}" for bound in _BOUNDS)):
                 value = columns[name]
                 if split.takes_absent_rows(call):
                     value = builder.call("If", is_absent, builder.literal(1), value)
-                items[name] = (
-                    builder.call("If", test, value, builder.null_like(value)) if test else value
-                )
+                for test in tests:
+                    value = builder.call("If", test, value, builder.null_like(value))
+                items[name] = value
         rows = builder.filtered(map(on_joined_rows, split.late(split.where)), join)
         return builder.frame(builder.project([builder.alias(v, n) for n, v in items.items()], rows))
 

@@ -1,0 +1,105 @@
+"""SQL files, which must run as they do with `spark-sql -f`."""
+
+import io
+import json
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import write
+
+from sparksketch.cli.scripts import statements_of
+from sparksketch.errors import SketchError
+
+NIGHTLY = """-- it's nightly; every night
+SET hivevar:least=2;
+CREATE DATABASE IF NOT EXISTS nightly LOCATION '${place}'; USE nightly;
+CREATE OR REPLACE TEMP VIEW large AS SELECT * FROM t WHERE v >= ${least};
+CREATE TABLE totals USING parquet AS
+  SELECT count(DISTINCT v) AS n FROM large;
+SELECT 'a;b' AS `c;d` /* ; /* ; */ ; */;;
+SELECT n, '${hivevar:day}' AS day, '${hiveconf:my.zone}' AS zone FROM totals;
+DROP VIEW large
+"""
+
+
+@pytest.fixture
+def nightly(spark, tmp_path):
+    (file := tmp_path / "nightly.sql").write_text(NIGHTLY, "utf-8-sig", newline="\r\n")
+    view = f"--view=t={write(tmp_path / 'data' / 'a.parquet', v=[1, 2, 2, 3])}"
+    variables = "-d", f"place={tmp_path}/db", "--hivevar", "day=a=b", "--conf", "my.zone=UTC"
+    yield "sql", "-f", file, view, *variables
+    spark.sql("USE default")
+    spark.sql("DROP DATABASE IF EXISTS nightly CASCADE")
+
+
+@pytest.mark.parametrize(
+    "script, expected",
+    [
+        ("a 'b;' \"c;\" `d;` 'e\\';' r'\\';\n-- f;\n\ng", [(1, "a"), (4, "g")]),
+        ("/* a;\n/* b; */ c; */ SHOW x ';\n'; ;b /*+ c; */ d; -- e", [(2, "SHOW"), (3, "b")]),
+        (
+            "BEGIN IF a THEN b CASE c END; END IF; CASE d; END CASE; END;\ne",
+            [(1, "BEGIN"), (2, "e")],
+        ),
+        ("a; -- b\\\nc;\nd", [(1, "a"), (3, "d")]),
+        ("a; Exit; b", [(1, "a")]),
+        ("-- nothing", []),
+    ],
+)
+def test_a_script_is_cut_at_its_semicolons(script, expected):
+    assert [(s.line, s.text.split()[0]) for s in statements_of(script, "f")] == expected
+
+
+@pytest.mark.parametrize("rest", ["'b;\nc", "/* b;\nc", "`b\n"])
+def test_an_open_quote_is_reported_with_its_line(rest):
+    with pytest.raises(SketchError, match=r"^f:3: a quote"):
+        statements_of(f"a;\nb\n {rest}", "f")
+
+
+def test_statements_run_in_order_and_the_last_query_is_saved(run, nightly, tmp_path):
+    done = run(*nightly, "--with-bounds", "--json", "--output", tmp_path / "out")
+    last = {"n": 2, "day": "a=b", "zone": "UTC"}
+    assert (done.code, done.err) == (0, "")
+    assert list(map(json.loads, done.out.splitlines())) == [{"c;d": "a;b"}, last]
+    assert pq.read_table(tmp_path / "out").to_pylist() == [last]
+
+
+def test_a_folder_that_cannot_take_the_result_stops_every_statement(spark, run, nightly, tmp_path):
+    assert "overlaps" in run(*nightly, "--output", tmp_path / "data").err
+    assert not spark.catalog.databaseExists("nightly")
+
+
+def test_explain_covers_each_statement_and_changes_no_table(spark, run, nightly):
+    done = run(*nightly, "--explain")
+    said = [line.partition("nightly.sql:")[2] for line in done.out.splitlines()]
+    assert (done.code, [int(line[0]) for line in said]) == (0, [2, 3, 3, 4, 5, 7, 8, 9])
+    assert "count(DISTINCT" in said[4] and "not known until" in said[6]
+    assert not spark.catalog.databaseExists("nightly") and not spark.catalog.tableExists("totals")
+
+
+def test_the_first_failure_stops_the_run_and_names_its_line(run, tmp_path):
+    (file := tmp_path / "f.sql").write_text("SELECT 11;\n\nSELECT 1,\n nope;\nSELECT 22")
+    done = run("sql", "--file", file)
+    assert (done.code, "11" in done.out, "22" in done.out) == (1, True, False)
+    assert done.err.startswith(f"Error: {file}:3: ") and done.err.count("\n") == 1
+
+
+def test_it_reads_standard_input_and_warns_of_an_undefined_variable(run, lines, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"SELECT 1 a; SELECT 2 b")))
+    assert lines("sql") == [{"a": 1}, {"b": 2}]
+    assert run("sql").code == 2
+    assert "${dya} is not defined" in run("sql", "-e", "SELECT '${dya}'").err
+
+
+def test_spark_says_which_statement_is_the_last_query(spark, run, tmp_path):
+    script = f"""CREATE TABLE once (a int) USING parquet LOCATION '{tmp_path}/t'; SELECT 1 a;
+        ${{last}}; FROM range(1) INSERT ${{mode}} once SELECT 1"""
+    variables = "-d", "mode=INTO", "-d", "last=WITH w AS (SELECT 2 a) SELECT max(a) update FROM w"
+    try:
+        assert run("sql", script, *variables, "--output", tmp_path / "out").code == 0
+        assert pq.read_table(tmp_path / "out").to_pylist() == [{"update": 2}]
+        assert spark.table("once").count() == 1
+        assert run("sql", "SELECT 1; SELECT 2 +", "--output", tmp_path / "no").code == 1
+        assert not list(tmp_path.glob("no/*"))
+    finally:
+        spark.sql("DROP TABLE IF EXISTS once")

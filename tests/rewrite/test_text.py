@@ -1,0 +1,238 @@
+"""The rewrite of SQL text for Spark Connect: which counts it takes, and what they become."""
+
+import logging
+import random
+
+import pytest
+from helpers import HAS_THETA, bag, rows
+from pyspark.sql import functions as F
+from rewrite_cases import COUNTS, DECIDING, PRESENTING, make_visits, random_query
+
+import sparksketch as ss
+from sparksketch.rewrite.steps import Options
+from sparksketch.rewrite.text import running
+from sparksketch.rewrite.text.shown import with_shown_counts_sketched
+from sparksketch.rewrite.text.tokens import Statement, Tokens
+
+
+def sketched(query, columns=("g", "c", "n"), args=None):
+    """The new statement, or None if it is untouched."""
+    try:
+        found = with_shown_counts_sketched(Tokens(Statement(query, args)), columns, Options())
+    except ss.SketchError:
+        return None
+    return found.statement if found.statement.text != query else None
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *(f"SELECT 1, 2, {use} AS x FROM ({COUNTS})" for use in PRESENTING if "decimal" not in use),
+        f"SELECT * FROM ({COUNTS}) WHERE c > 3 ORDER BY n DESC",
+        f"{COUNTS} HAVING count(*) > 3 ORDER BY g LIMIT 3",
+        f"{COUNTS} ORDER BY count(DISTINCT u) DESC, 3",
+        f"WITH w(a, b, x) AS ({COUNTS}) SELECT w.a, id, w.x FROM w JOIN range(5) ON a = id",
+        f"SELECT * FROM ({COUNTS}) JOIN names USING (g)",
+        f"{COUNTS} UNION ALL SELECT 1, 2, 3",
+        "SELECT 1, 2, (SELECT count(DISTINCT u) FROM visits)",
+        "SELECT a, 1, count(DISTINCT x) FROM t LATERAL VIEW explode(xs) AS x GROUP BY ALL",
+    ],
+)
+def test_a_count_that_is_only_shown_is_replaced(query):
+    assert "theta_sketch_agg" in sketched(query).text
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *(f"SELECT g, n, {use} FROM ({COUNTS})" for use in DECIDING),
+        *(f"SELECT g, count(DISTINCT u) n, {use} FROM t GROUP BY g" for use in DECIDING),
+        *(
+            f"{COUNTS} {ending}"
+            for ending in (
+                *("HAVING n > 5", "HAVING count(DISTINCT u) > 5", "HAVING COUNT(distinct t.U) > 5"),
+                *("ORDER BY 3 LIMIT 1", "ORDER BY ALL LIMIT 1", "ORDER BY `N` OFFSET 1"),
+                *('ORDER BY "n" LIMIT 1', "SORT BY n LIMIT 1", "ORDER BY ? LIMIT 1", "${rest}"),
+                *("ORDER BY rand(1)", "WITH ROLLUP", "UNION SELECT 1, 2, 3", "|> WHERE n > 5"),
+                *("QUALIFY rank() OVER (ORDER BY n) = 1", "ORDER BY IDENTIFIER('n') LIMIT 1"),
+            )
+        ),
+        *(
+            f"SELECT * FROM ({COUNTS}) a {ending}"
+            for ending in (
+                *(
+                    "JOIN t USING (n)",
+                    "NATURAL JOIN t",
+                    "TABLESAMPLE (2 ROWS)",
+                    "ORDER BY 3 LIMIT 1",
+                ),
+                *("WHERE EXISTS (SELECT 1 FROM t WHERE x = n)", "WHERE hash(a.*) > 0"),
+                *(", LATERAL (SELECT n + 1)", "LATERAL VIEW explode(array(n)) AS x"),
+            )
+        ),
+        f"SELECT * FROM (SELECT n * 2 FROM ({COUNTS})) WHERE `(n * 2)` > 5",
+        f"SELECT * FROM ({COUNTS}) a(x, y, z) WHERE z > 5",
+        f"SELECT DISTINCT * FROM ({COUNTS})",
+        f"SELECT g, 1, sum(c) FROM ({COUNTS}) GROUP BY g, n",
+        f"WITH w AS ({COUNTS}) SELECT * FROM w WHERE g IN (SELECT g FROM w ORDER BY n LIMIT 1)",
+        f"SELECT g, n, row_number() OVER (ORDER BY 1) FROM ({COUNTS} ORDER BY n)",
+        "SELECT g, 1, (SELECT count(DISTINCT u) FROM visits WHERE h = g) FROM t",
+        "SELECT g, count(DISTINCT u), count(DISTINCT u, h) FROM visits GROUP BY g",
+        "SELECT g, count(DISTINCT u), size(collect_set(u)) FROM visits GROUP BY g",
+        f"{COUNTS} UNION ALL SELECT 0, 0, count(*) FROM (SELECT DISTINCT u FROM visits)",
+        f"{COUNTS} UNION ALL SELECT 0, 0, count(DISTINCT u) FROM visits",
+        "SELECT g, count(DISTINCT u), sum(DISTINCT h) FROM visits GROUP BY g",
+        "SELECT g, count(DISTINCT u), count(DISTINCT h) - 1 FROM visits GROUP BY g",
+        *(
+            f"WITH w AS (SELECT g, count(DISTINCT u) n FROM t GROUP BY g) {query}"
+            for query in (
+                "SELECT posexplode(a), n FROM w ORDER BY 3 LIMIT 2",
+                "SELECT stack(1, 2, 3), n FROM w ORDER BY 3 LIMIT 2",
+                "SELECT 1, * FROM (SELECT g, cast((n) AS double) FROM w) WHERE n > 9",
+                "SELECT 1, * FROM (SELECT g, (2 * n) FROM w) WHERE `(2 * n)` > 9",
+                "SELECT 1, * FROM (SELECT 1 a, 'x' UNION ALL SELECT * FROM w) WHERE x > 9",
+                "SELECT 1, * FROM (SELECT g, n session_user FROM w) WHERE session_user > 9",
+                "SELECT /*+ REPARTITION_BY_RANGE(8, n) */ 1, * FROM w LIMIT 2",
+                "SELECT 1, * FROM w -- \\\n /* \nWHERE n > 9 -- */",
+            )
+        ),
+        "SELECT count(DISTINCT u FROM",
+    ],
+)
+def test_any_other_count_is_untouched(query):
+    assert sketched(query) is None
+
+
+def test_only_the_counts_change_and_markers_keep_their_values():
+    before, after = "/* count(DISTINCT a) */ select /*+ X */ ?,\n\t", " n, '?' -- é\nFROM t WHERE ?"
+    count = "Count ( distinct IF(a > ?, b, NULL) -- c\n) filter (where c = ?)"
+    text, args = sketched(before + count + after, "anb", [1, 2, 3, 4])
+    assert text.startswith(before) and text.endswith(after) and count in text
+    markers = [part[-3:] for part in text.removeprefix(before).removesuffix(after).split(" ?")[:-1]]
+    assert args == [1, *({"a >": 2, "c =": 3}[marker] for marker in markers), 4]
+
+
+@pytest.fixture(scope="module")
+def visits(spark, tmp_path_factory):
+    make_visits(spark, tmp_path_factory)
+    spark.sql(f"CREATE OR REPLACE TEMP VIEW per_group AS {COUNTS}")
+    return spark.table("visits")
+
+
+@pytest.fixture
+def on_connect(visits, connect):
+    if not (connect and HAS_THETA):
+        pytest.skip("needs Spark Connect 4.1 or later")
+
+
+WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
+
+
+@pytest.mark.parametrize(
+    "query, bounded",
+    [
+        (f"{COUNTS} HAVING n > 5 ORDER BY n LIMIT 3", ["n"]),
+        ("SELECT n AS `a, b`, n + 1, -n, c FROM per_group", ["a, b"]),
+        (f"SELECT {WIDE}, count(DISTINCT u, h) FILTER (WHERE bought) n, 1 y FROM visits", ["n"]),
+        ("SELECT approx_count_distinct(u) a, count(DISTINCT u) * 2, count(u) FROM visits", ["a"]),
+        ("SELECT count(*) n FROM (SELECT DISTINCT u FROM visits)", ["n"]),
+        (f"WITH w AS ({COUNTS}) SELECT a.n x, b.n y, b.c FROM w a JOIN w b USING (g)", ["x", "y"]),
+        ("SELECT n, n m FROM per_group UNION ALL SELECT count(DISTINCT h), 1 FROM visits", ["n"]),
+        ("SELECT bigint(count(DISTINCT u)) n FROM visits", ["n"]),
+        ("SELECT DISTINCT n FROM per_group", []),
+        ("SELECT sum(n) FROM per_group", []),
+    ],
+)
+def test_the_columns_do_not_depend_on_the_kind_of_session(spark, visits, query, bounded):
+    plain = spark.sql(query)
+    expected = [
+        c + end for c in plain.columns for end in ("", "_lower", "_upper")[: 1 + 2 * (c in bounded)]
+    ]
+    assert ss.sql(query, with_bounds=True).columns == expected
+    assert ss.approximate(plain, with_bounds=True).columns == expected
+
+
+def test_no_string_hides_a_count(spark, visits):
+    query = r"SELECT count(DISTINCT h) FILTER (WHERE ':(' > '') n, 'a\n+- b' x FROM visits"
+    assert rows(ss.sql(query, with_bounds=True)) == [(2, 2, 2, "a\n+- b")]
+
+
+def test_a_dataframe_is_said_once_to_be_left_alone(on_connect, visits, caplog):
+    running._say_once.cache_clear()
+    frame = visits.groupBy().agg(F.count_distinct("h").alias("n"))
+    assert ss.approximate(frame) is frame
+    assert rows(ss.approximate(frame, with_bounds=True)) == [(2, 2, 2)]
+    assert caplog.text.count("cannot rewrite") == 1
+
+
+def test_random_queries_differ_from_sparks_only_in_shown_estimates(on_connect, spark):
+    rng, differences = random.Random(1), 0
+    for _ in range(25):
+        query, shown = random_query(rng)
+        ours, theirs = ss.sql(query, precision=10), spark.sql(query)
+        assert ours.dtypes == theirs.dtypes
+        for mine, true in zip(sorted(ours.collect()), sorted(theirs.collect()), strict=True):
+            for name, value in true.asDict().items():
+                assert mine[name] == value or (name in shown and 0.85 < mine[name] / value < 1.15)
+            differences += mine != true
+    assert differences >= 10
+
+
+def test_estimates_agree_and_their_bounds_hold(on_connect, spark):
+    query = """SELECT id % 150 g, count(DISTINCT id) n,
+        count(DISTINCT id) FILTER (WHERE id > 150) m,
+        count(DISTINCT IF(id < 9000, id, NULL)) few
+        FROM range(300000) GROUP BY 1 ORDER BY g DESC"""
+    found = ss.sql(query, precision=8, with_bounds=True).collect()
+    assert [row.g for row in found] == list(range(149, -1, -1))
+    assert all(row.m <= row.n < 2000 for row in found)
+    assert {(row.few, row.few_lower, row.few_upper) for row in found} == {(60, 60, 60)}
+    assert sum(row.n_lower <= 2000 <= row.n_upper for row in found) >= 135
+    assert len({row.n for row in found}) > 20
+    assert spark.conf.get(running.HASHED_GROUPS, None) is None
+
+
+def test_small_counts_of_every_type_are_exact(on_connect, spark, every_type, caplog):
+    caplog.set_level(logging.INFO, "sparksketch")
+    table = spark.read.parquet(every_type).selectExpr(
+        "*", "collate(IF(int > -9, 'a', 'A'), 'UTF8_LCASE') AS collated"
+    )
+    query = f"SELECT {', '.join(f'count(DISTINCT `{c}`)' for c in table.columns)} FROM {{t}}"
+    found, expected = ss.sql(query, t=table), spark.sql(query, t=table)
+    assert (rows(found), found.dtypes) == (rows(expected), expected.dtypes)
+    assert caplog.text.count("Theta sketch") == len(table.columns)
+
+
+def test_exact_names_and_counts_in_views_keep_a_count_exact(on_connect, spark):
+    query = """SELECT * FROM (SELECT g, count(DISTINCT u) FROM visits GROUP BY g),
+        (SELECT count(DISTINCT page) p FROM visits)"""
+    found, true = ss.sql(query, precision=8, exact="count(distinct U)"), spark.sql(query)
+    assert bag(found.drop("p")) == bag(true.drop("p")) and bag(found) != bag(true)
+    assert bag(ss.sql(query, precision=8, exact=True)) == bag(true)
+    for table, values in (("per_group", {}), ("{t}", {"t": spark.sql(COUNTS)})):
+        both = f"SELECT g, n FROM {table} UNION ALL SELECT -1, count(DISTINCT u) FROM visits"
+        assert "inside a view" in ss.explain(both, **values)
+    both = "SELECT (SELECT count(*) FROM {t}), count(DISTINCT u) FROM visits"
+    assert "inside a view" in ss.explain(both, t=spark.table("visits").select("u").distinct())
+
+
+def test_a_statement_is_rewritten_and_runs_once(on_connect, spark, setting, tmp_path):
+    query = "SELECT h, count(DISTINCT u) n FROM visits WHERE g >= {} GROUP BY h"
+    create = f"CREATE TABLE totals USING parquet LOCATION '{tmp_path}/t' AS {query.format(0)}"
+    assert ": rewritten" in ss.explain(create) and not spark.catalog.tableExists("totals")
+    try:
+        ss.sql(create, precision=8)
+        ss.sql(
+            f"WITH q AS ({query.format('?')}) INSERT INTO IDENTIFIER(?) SELECT * FROM q;",
+            [0, "totals"],
+            precision=8,
+        )
+        assert "not rewritten" in ss.explain("DROP TABLE totals")
+        with setting("my.mode", "OVERWRITE"):
+            ss.explain("FROM visits INSERT ${my.mode} totals SELECT 1, 2")
+        assert "not rewritten" in ss.explain("INSERT INTO totals SELECT DISTINCT DEFAULT, 1")
+        estimates = rows(ss.sql(query.format(0), precision=8))
+        assert sorted(rows(spark.table("totals"))) == sorted(estimates * 2)
+        assert sorted(estimates) != sorted(rows(spark.sql(query.format(0))))
+    finally:
+        spark.sql("DROP TABLE IF EXISTS totals")
