@@ -73,7 +73,8 @@ def test_explain_covers_each_statement_and_changes_no_table(spark, run, nightly)
     done = run(*nightly, "--explain")
     said = [line.partition("nightly.sql:")[2] for line in done.out.splitlines()]
     assert (done.code, [int(line[0]) for line in said]) == (0, [2, 3, 3, 4, 5, 7, 8, 9])
-    assert "count(DISTINCT" in said[4] and "not known until" in said[6]
+    assert "rewritten" in said[4] and "not a query" not in said[4]
+    assert "not known until" in said[6]
     assert not spark.catalog.databaseExists("nightly") and not spark.catalog.tableExists("totals")
 
 
