@@ -37,6 +37,7 @@ class Tree(Node):
 
     @cached_property
     def name(self) -> str:
+        """Its class, such as "Filter" or "Count"."""
         return str(self.java.nodeName())
 
     @cached_property
@@ -49,35 +50,43 @@ class Tree(Node):
 
     @property
     def label(self) -> str:
+        """The name of a column, of a struct's field, or of a function."""
         getters = {"AttributeReference": "name", "GetStructField": "extractFieldName"}
         return str(getattr(self.java, getters.get(self.name, "prettyName"))())
 
     @property
     def text(self) -> str:
+        """An expression as Catalyst prints it."""
         return str(self.java.toString())
 
     @property
     def is_constant(self) -> bool:
+        """Whether Catalyst can fold an expression into a constant."""
         return bool(self.java.foldable())
 
     @property
     def is_null(self) -> bool:
+        """Whether an expression is the constant null."""
         return self.is_constant and self.java.eval(None) is None
 
     @property
     def is_upcast(self) -> bool:
+        """Whether a cast keeps every value."""
         return bool(self.java.canUpCast(self.child.java.dataType(), self.java.dataType()))
 
     @property
     def is_idle_cast(self) -> bool:
+        """Whether it is a cast to the type that its value has already."""
         return self.name == "Cast" and self.java.dataType() == self.child.java.dataType()
 
     @property
     def has_subqueries(self) -> bool:
+        """Whether a step's own expressions have a subquery."""
         return not self.java.subqueries().isEmpty()
 
     @cached_property
     def type_name(self) -> str:
+        """An expression's type, as SQL spells it."""
         return str(self.java.dataType().catalogString())
 
     @property

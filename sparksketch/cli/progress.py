@@ -45,6 +45,7 @@ class _Bytes(progress.ProgressColumn):
     """The bytes so far and their rate, for a pass that is measured in bytes."""
 
     def render(self, task: progress.Task) -> Text:
+        """Show the bytes and their rate, or nothing for a pass that counts tasks."""
         columns = progress.DownloadColumn(), progress.TransferSpeedColumn()
         return Text(" ").join(c.render(task) for c in columns if task.fields.get("is_in_bytes"))
 

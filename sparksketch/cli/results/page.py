@@ -14,8 +14,7 @@ from sparksketch.cli.results.text import cell
 from sparksketch.errors import SketchError
 
 Row = dict[str, Any]
-_SUMMARY_TEXT = 50  # characters of a top value on the terminal
-_EXTREME_TEXT = 32  # which an instant with microseconds fits
+_SUMMARY_TEXT = 50  # characters of a value on the terminal
 _START = '<!doctype html>\n<html lang="en"><meta name="generator" content="sparksketch">'
 
 
@@ -89,7 +88,7 @@ def distinct(row: Row) -> str:
 
 def extreme(row: Row, end: str) -> str:
     """Show a column's "min" or "max" on the terminal. It is blank if there is none."""
-    return "" if row[end] is None else cell(row[end], limit=_EXTREME_TEXT)
+    return "" if row[end] is None else cell(row[end], limit=_SUMMARY_TEXT)
 
 
 def _text(value: Any) -> str:

@@ -70,6 +70,7 @@ class TextNode(Node):
 
     @property
     def has_subqueries(self) -> bool:  # type: ignore[override]
+        """Whether a step's own expressions have a subquery."""
         return any(
             p.name in SUBQUERIES for whole in self.parts("expressions") for p in whole.walk()
         )
@@ -106,6 +107,10 @@ class Table(NamedTuple):
     columns: list[TextNode]
 
 
+def _no_count(tree: Any, scope: Scope) -> None:
+    """Find no count, as in the clauses that come before a select list."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scope:
     """What names can mean in one place of a query."""
@@ -116,7 +121,7 @@ class Scope:
     outer_uses: list[TextNode] = field(default_factory=list)  # which `resolved` adds to
     read_query: Callable[[Any, Scope], TextNode]
     # Returns the node for a call that counts or collects values, and None for anything else.
-    read_count: Callable[[Any, Scope], TextNode | None] = lambda *_: None
+    read_count: Callable[[Any, Scope], TextNode | None] = _no_count
 
     def star(self, table: str = "") -> list[TextNode]:
         """Return the columns of `table.*`, or of `*`."""
