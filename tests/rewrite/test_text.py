@@ -87,6 +87,7 @@ def test_a_count_that_is_only_shown_is_replaced(query):
             f"WITH w AS (SELECT g, count(DISTINCT u) n FROM t GROUP BY g) {query}"
             for query in (
                 "SELECT posexplode(a), n FROM w ORDER BY 3 LIMIT 2",
+                "SELECT *, 1 FROM (SELECT 1 g) JOIN w USING (g) ORDER BY 2 LIMIT 2",
                 "SELECT stack(1, 2, 3), n FROM w ORDER BY 3 LIMIT 2",
                 "SELECT 1, * FROM (SELECT g, cast((n) AS double) FROM w) WHERE n > 9",
                 "SELECT 1, * FROM (SELECT g, (2 * n) FROM w) WHERE `(2 * n)` > 9",

@@ -31,7 +31,7 @@ from sparksketch.rewrite.text.expressions import (
 )
 
 MOST_STEPS = 2000  # with each WITH table standing wherever it is used
-# Spark would build a sketch for each of the other's values.
+# Beside an exact DISTINCT, Spark would build one sketch for each of that aggregate's values.
 BESIDE_DISTINCT = "it is beside a DISTINCT that is left to Spark"
 _READ_FIRST = {"with_", "hint", "from_", "joins", "laterals", "where", "group", "expressions"}
 _READ_FIRST |= {"this", "expression", "alias"}
@@ -262,7 +262,8 @@ def _items(select: Any, item: Any, scope: Scope) -> list[TextNode]:
     is_reordered = any(join.args.get("using") or join.args.get("method") for join in joins)
     if any(star.args.values()):  # EXCEPT
         return [call("Alias", [unclear(columns)], label=UNKNOWN_COLUMNS), *columns]
-    return [*columns, _unknown("")] if is_reordered or not columns else columns
+    # An unknown column comes first, so that no later column's position is trusted.
+    return [_unknown(""), *columns] if is_reordered or not columns else columns
 
 
 def _label(item: Any) -> str:

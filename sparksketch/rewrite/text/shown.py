@@ -39,9 +39,7 @@ def with_shown_counts_sketched(
     if "|>" in tokens.words:
         raise SketchError("it has pipe operators, which SQLGlot turns into another query")
     if re.search(r"--.*\\\n", tokens.statement.text):
-        raise SketchError(
-            "a comment ends in a backslash, so Spark goes on with it, and SQLGlot not"
-        )
+        raise SketchError("a comment ends in a backslash, which Spark and SQLGlot read differently")
     reader = Reader(tokens.statement.text)
     for word in tokens.unread_words(reader.names_of_counts, reader.name_positions):
         raise SketchError(f"SQLGlot does not take {word} for the name of a count")
