@@ -16,6 +16,7 @@ from pathlib import Path
 import boto3
 import psutil
 import pyspark
+from ports import free_port
 
 INSTALLED = Path(__file__).parents[1] / ".connectors"
 PROGRAMS, JARS = INSTALLED / "servers" / "bin", INSTALLED / pyspark.__version__[:3]
@@ -59,14 +60,6 @@ def connector_settings(folder):
     return settings | ({"spark.sql.extensions": ",".join(extensions)} if extensions else {})
 
 
-def free_ports(count):
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    return ports
-
-
 @contextmanager
 def _serving(command, port, folder, **variables):
     folder.mkdir(parents=True, exist_ok=True)
@@ -95,7 +88,7 @@ def seaweedfs(folder):
     names = [
         f"{part}.port{end}" for part in ("s3", "master", "volume", "filer") for end in ("", ".grpc")
     ]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    ports = {name: free_port() for name in names}
     command = ["weed", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-volume.max=500"]
     command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-s3"]
     command += ["-s3.config=users.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
@@ -110,7 +103,7 @@ def s3_client(port):
 
 
 def azurite(folder):
-    (port,) = free_ports(1)
+    port = free_port()
     command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", port, "--loose"]
     command += ["--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence"]
     return _serving(command, port, folder, AZURITE_ACCOUNTS=f"{ACCOUNT}:{ACCOUNT_KEY}")
@@ -118,7 +111,7 @@ def azurite(folder):
 
 def fake_gcs(folder, data):
     """Serve each subfolder of `data` as a bucket."""
-    (port,) = free_ports(1)
+    port = free_port()
     command = ["fake-gcs-server", "-scheme=http", "-host=127.0.0.1", f"-port={port}"]
     command += ["-backend=memory", f"-data={data}", f"-public-host=127.0.0.1:{port}"]
     return _serving([*command, f"-external-url=http://127.0.0.1:{port}"], port, folder)

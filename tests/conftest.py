@@ -13,6 +13,7 @@ import pytest
 from clouds import connector_settings
 from helpers import derived, write, zipf
 from hypothesis import settings
+from ports import free_port
 from servers import postgres_url, redis_url  # noqa: F401
 
 from sparksketch.cli import main
@@ -74,9 +75,14 @@ def spark(pytestconfig, connect, tmp_path_factory):
     }
     builder = SparkSession.builder
     if connect:
-        builder = builder.remote("local[2]").config(
-            "spark.connect.grpc.binding.address", "127.0.0.1"
-        )
+        from pyspark.sql.connect.client.core import DefaultChannelBuilder
+
+        # Another run, or the developer's own server, may have the default port.
+        port = free_port()
+        DefaultChannelBuilder.default_port = staticmethod(lambda: port)
+        options["spark.connect.grpc.binding.address"] = "127.0.0.1"
+        options["spark.connect.grpc.binding.port"] = str(port)
+        builder = builder.remote("local[2]")
     else:
         builder = builder.master("local[2]")
     for key, value in options.items():

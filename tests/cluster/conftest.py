@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -19,14 +18,9 @@ import pyarrow as pa
 import pyspark
 import pytest
 from helpers import ROOT, write
+from ports import free_port
 
 SPARK = Path(pyspark.__file__).parent
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")
