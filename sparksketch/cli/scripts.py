@@ -15,6 +15,7 @@ from sparksketch.errors import SketchError
 
 # `END IF` and the like close what their second word opened, which we do not count.
 _ENDS_OF_OTHER_BLOCKS = {"IF", "WHILE", "LOOP", "REPEAT", "FOR"}
+_DROPPED_LINE = re.compile(r"^--.*", re.MULTILINE)
 _FOR_THE_SESSION = re.compile(
     r"(SET|RESET|USE|DECLARE) |(CREATE (OR REPLACE )?|DROP )(GLOBAL )?TEMP(ORARY)? (VIEW|FUNCTION) "
 )
@@ -44,33 +45,46 @@ class ScriptStatement(NamedTuple):
         return bool(_FOR_THE_SESSION.match(self.opening))
 
 
-def statements_of(script: str, name: str) -> list[ScriptStatement]:
-    """Cut a script into statements, up to any `exit`. An error calls it by this name."""
+def statements_of(script: str, name: str, is_file: bool = True) -> list[ScriptStatement]:
+    """Cut a script into statements, up to any `exit`. An error calls it by this name.
+
+    From a file or standard input, `spark-sql` drops each line that starts with `--`, even within
+    a string or a comment. Here those become blank, so that the other lines keep their numbers.
+    """
+    blanked = _DROPPED_LINE.sub(lambda line: " " * len(line[0]), script) if is_file else script
     tokenizer = _Tokenizer(dialect="spark")
     try:
         # For Spark, a comment goes on after a line that ends in a backslash.
-        tokens = tokenizer.tokenize(script.replace("\\\n", "  "))
+        tokens = tokenizer.tokenize(blanked.replace("\\\n", "  "))
     except TokenError:
         read = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
-        line = script.count("\n", 0, len(script) - len(script[read:].lstrip())) + 1
+        line = blanked.count("\n", 0, len(blanked) - len(blanked[read:].lstrip())) + 1
         raise SketchError(f"{name}:{line}: a quote or a comment is not closed") from None
-    found = _cut(script, tokens)
+    found = _cut(script, blanked, tokens)
     return list(takewhile(lambda statement: statement.opening not in ("EXIT ", "QUIT "), found))
 
 
-def _cut(script: str, tokens: list[Token]) -> Iterator[ScriptStatement]:
+def _cut(script: str, blanked: str, tokens: list[Token]) -> Iterator[ScriptStatement]:
     words: list[str] = []
-    start = counted = depth = 0
+    pieces: list[str] = []  # the statement's tokens, and what stands between them
+    end = counted = depth = 0
     line = 1
     for token in [*tokens, Token(TokenType.SEMICOLON, ";", start=len(script), end=len(script))]:
+        if words:
+            pieces.append(blanked[end : token.start])
+        else:
+            line, counted = line + script.count("\n", counted, token.start), token.start
+        end = token.end + 1
         if token.token_type != TokenType.SEMICOLON or (depth > 0 and token.start < len(script)):
-            start = start if words else token.start
-            words.append(script[token.start : token.end + 1].upper())
+            word = script[token.start : end]
+            if word != blanked[token.start : end]:  # a blank line would change a string
+                word = re.sub(r"\n--.*", "", word)
+            pieces.append(word)
+            words.append(word.upper())
             depth += _change_of_depth(words)
         elif words:
-            line, counted = line + script.count("\n", counted, start), start
-            yield ScriptStatement(script[start : token.start], line, " ".join([*words[:6], ""]))
-            words, depth = [], 0
+            yield ScriptStatement("".join(pieces), line, " ".join([*words[:6], ""]))
+            words, pieces, depth = [], [], 0
 
 
 def _change_of_depth(words: list[str]) -> int:

@@ -71,7 +71,7 @@ def sql(
     script = texts[0] if texts else _read(out.run, file or _STANDARD_INPUT, name)
     from sparksketch.cli.scripts import statements_of
 
-    statements = statements_of(script, name)
+    statements = statements_of(script, name, is_file=not texts)
     if not statements and not file:
         raise click.UsageError("Give one of QUERY, -e, --file and standard input.")
     out.run.set_all(variables)

@@ -42,12 +42,21 @@ def nightly(spark, tmp_path):
             [(1, "BEGIN"), (2, "e")],
         ),
         ("a; -- b\\\nc;\nd", [(1, "a"), (3, "d")]),
+        ("-- C:\\\na;\n/*\n-- */\nb; */ c", [(2, "a"), (5, "c")]),
         ("a; Exit; b", [(1, "a")]),
         ("-- nothing", []),
     ],
 )
 def test_a_script_is_cut_at_its_semicolons(script, expected):
     assert [(s.line, s.text.split()[0]) for s in statements_of(script, "f")] == expected
+
+
+def test_only_a_file_loses_the_lines_that_start_with_two_dashes():
+    script = "SET a=\n-- b\n1; SELECT 'c\n-- d\n -- e', /*+ f */\n-- g\n2"
+    setting, query = statements_of(script, "f")
+    assert setting.text.split() == ["SET", "a=", "1"]
+    assert query.text == "SELECT 'c\n -- e', /*+ f */\n    \n2"
+    assert "; ".join(s.text for s in statements_of(script, "f", is_file=False)) == script
 
 
 @pytest.mark.parametrize("rest", ["'b;\nc", "/* b;\nc", "`b\n"])
