@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -45,7 +46,9 @@ def parse_predicate(text: Any, lookup: Lookup) -> Expression:
 
 
 def _joining_words(text: str) -> list[str]:
-    kinds = (token.token_type.name for token in sqlglot.tokenize(text, "spark"))
+    kinds = [token.token_type.name for token in sqlglot.tokenize(text, "spark")]
+    if ("NOT", "IS") in pairwise(kinds):
+        raise ValueError
     plain = ("IS" if kind == "NULLSAFE_EQ" else kind for kind in kinds)  # as it prints `<=>`
     return [kind for kind in plain if kind in ("COMMA", "AND", "IS")]
 

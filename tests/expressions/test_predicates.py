@@ -65,6 +65,7 @@ def test_it_keeps_the_rows_that_spark_does(spark):
             "n BETWEEN 1 2",
             "n ISNULL",
             "n NOT NULL",
+            "n NOT IS NULL",
             "n = 1 -- '",
             "(" * 5000 + "n = 1" + ")" * 5000,
         ),
