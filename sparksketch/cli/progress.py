@@ -30,15 +30,18 @@ class Position(NamedTuple):
 
 def position_of(stages: Sequence[StageProgress], meter: MeterReader) -> Position | None:
     """Say how far the work is: by the scan's own count, or else by Spark's finished tasks."""
-    if not stages:
-        meter.total = 0  # that pass is over, even if it stopped early
+    stage = min(stages, default=None)
+    if meter.stage_id not in (None, stage and stage.id):
+        meter.total, meter.stage_id = 0, None  # that pass is over, even if it stopped early
+    if stage is None:
         return None
-    stage = min(stages)
+    share = stage.finished / max(stage.tasks, 1)
     if meter.done < meter.total and not stage.size:
-        return Position(meter.pass_id, "scanning", meter.done, meter.total)
+        meter.stage_id = stage.id
+        done = max(meter.done, meter.total * share)  # a scan's tasks have equal shares
+        return Position(meter.pass_id, "scanning", done, meter.total)
     label, total = f"{stage.finished}/{stage.tasks} tasks", stage.size or stage.tasks
-    done = total * stage.finished / max(stage.tasks, 1)
-    return Position((stage.id, total), label, done, total, is_in_bytes=bool(stage.size))
+    return Position((stage.id, total), label, total * share, total, is_in_bytes=bool(stage.size))
 
 
 class _Bytes(progress.ProgressColumn):

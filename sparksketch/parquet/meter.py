@@ -27,8 +27,11 @@ class Meter(NamedTuple):
     @staticmethod
     def for_pass(total: int) -> Meter | None:
         """Return a meter for a new pass over so many bytes, or None if no bar is being shown."""
-        path = meter_file.get()
-        return Meter(path, int.from_bytes(os.urandom(8)), total) if path else None
+        if not (path := meter_file.get()):
+            return None
+        meter = Meter(path, int.from_bytes(os.urandom(8)), total)
+        meter.add(0)  # so that the bar knows the total, even if every task runs elsewhere
+        return meter
 
     def add(self, size: int) -> None:
         """Count some bytes. On another machine there is no such file, and nothing happens."""
@@ -42,12 +45,14 @@ class MeterReader:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.pass_id = self.total = self.done = 0
+        self.stage_id: int | None = None  # of the Spark stage that was seen running the pass
 
     def update(self) -> bool:
         """Read any new counts, and say whether there were some."""
         size = os.fstat(self._file.fileno()).st_size - self._file.tell()
         data = self._file.read(size - size % _RECORD.size)
         for pass_id, total, added in _RECORD.iter_unpack(data):
-            self.done = self.done * (pass_id == self.pass_id) + added
-            self.pass_id, self.total = pass_id, total
+            if pass_id != self.pass_id:
+                self.pass_id, self.done, self.stage_id = pass_id, 0, None
+            self.done, self.total = self.done + added, total
         return bool(data)

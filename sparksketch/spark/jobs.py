@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pyspark import SparkContext
+from pyspark.sql import SparkSession
+from pyspark.sql.utils import is_remote
 
 from sparksketch.shortening import shortened
 from sparksketch.spark.errors import unless_spark_fails
@@ -22,23 +24,46 @@ _is_described = ContextVar("is_described", default=False)
 
 @contextmanager
 def described_jobs(question: str) -> Iterator[None]:
-    """Name the block's jobs in Spark's UI, after any description that the user has set.
-
-    The outermost block names them. Spark Connect has no descriptions.
-    """
-    context = SparkContext._active_spark_context
-    if context is None or _is_described.get():
+    """Name the block's jobs in Spark's UI. The outermost block names them."""
+    if _is_described.get():
         yield
         return
-    users, token = context.getLocalProperty(_DESCRIPTION), _is_described.set(True)
-    ours = shortened(re.sub(r"<(?=\S)", "< ", question), _LONGEST_DESCRIPTION)  # the UI shows tags
-    context.setLocalProperty(_DESCRIPTION, f"{users} - " * bool(users) + f"sparksketch {ours}")
+    spaced = re.sub(r"<(?=\S)", "< ", question)  # the UI would render an HTML tag
+    name = f"sparksketch {shortened(spaced, _LONGEST_DESCRIPTION)}"
+    token = _is_described.set(True)
+    try:
+        with _tagged(name) if is_remote() else _described(name):
+            yield
+    finally:
+        _is_described.reset(token)
+
+
+@contextmanager
+def _described(name: str) -> Iterator[None]:
+    """Put the name after any description that the user has set."""
+    if (context := SparkContext._active_spark_context) is None:
+        yield
+        return
+    users = context.getLocalProperty(_DESCRIPTION)
+    context.setLocalProperty(_DESCRIPTION, f"{users} - {name}" if users else name)
     try:
         yield
     finally:
-        _is_described.reset(token)
         if context._jsc is not None:  # it has not been stopped
             context.setLocalProperty(_DESCRIPTION, users)  # type: ignore[arg-type]
+
+
+@contextmanager
+def _tagged(name: str) -> Iterator[None]:
+    """Add the name as a tag, since a Spark Connect server writes the descriptions itself."""
+    if (spark := SparkSession.getActiveSession()) is None:
+        yield
+        return
+    spark.addTag(tag := name.replace(",", ";"))  # a tag may have no comma
+    try:
+        yield
+    finally:
+        spark.removeTag(tag)
 
 
 class StageProgress(NamedTuple):
