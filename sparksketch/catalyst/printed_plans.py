@@ -1,7 +1,7 @@
 """The analysed plan as Spark prints it, which is all that Spark Connect shows of it.
 
-It says which columns are plain distinct counts, also within a view or a DataFrame. Constants are
-printed with no quotes, so one with a lone bracket can hide a count. No value depends on this.
+It says which columns are plain distinct counts, also within a view or a DataFrame. Constants and
+names are printed with no quotes, so brackets need not match, and a list is cut at its columns' ids.
 """
 
 from __future__ import annotations
@@ -9,16 +9,26 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from sparksketch.spark.session import changed_setting
 
 _NODE = re.compile(r"\n([ :]*[+:]- )")
-_COUNT = re.compile(r"(?:\[|, )(?:cast\()?(count\(distinct |approx_count_distinct\(|count\()")
+_UP_TO_AN_ID = re.compile(r"((.*?)#(\d+)L?)(?:, |$)", re.DOTALL)
+# An operator is printed in brackets, so a bigint that starts like this is that call and no more.
+_COUNT = re.compile(r"(?:cast\()?(count\(distinct |approx_count_distinct\(|count\().*L$", re.DOTALL)
+_RENAMED = re.compile(r"(?:cast\()?(.*?)#(\d+)L(?: as bigint\))? AS ", re.DOTALL)
 _OF_VALUES = r"count\(distinct |collect_set\("
-_ALIAS = r" AS (.*?#\d+L)(?=[,\]])"
 _NOT_A_COUNT_OF_ROWS = r"\(distinct |\b(sum|avg|min|max|first|last|median|(approx|collect)_\w+)\("
 _LABELS = ("SubqueryAlias", "View", "ResolvedHint", "Project", "Filter", "CTERelationDef")
+
+
+class _Item(NamedTuple):
+    """One item of a step's list of columns, such as `count(distinct u#1) AS n#2L`."""
+
+    id: str
+    text: str  # empty for a column that is only passed on
 
 
 @dataclass
@@ -31,45 +41,24 @@ class _Step:
     def name(self) -> str:
         return re.split(r"\W", self.line, maxsplit=1)[0]
 
-    @property
-    def output(self) -> list[str]:
-        """Its columns, as `name#id`, if its line or that of its one input lists them."""
-        if self.name not in ("Project", "Aggregate", "CTERelationRef"):
-            return self.inputs[-(self.name == "WithCTE")].output if self.inputs else []
-        start = self.line.find("[")
-        if self.name == "Aggregate":
-            start = self.line.find("[", _after_bracket(self.line, start))
-        items, item, depth = [], "", 0
-        for part in self.line[start + 1 : _after_bracket(self.line, start) - 1].split(", "):
-            item, depth = f"{item}, {part}", depth + sum(map(_nesting, part))
-            if not depth and re.search(r"#\d+L?$", part):
-                items.append(item[2:].rpartition(" AS ")[2])
-                item = ""
-        return items
-
-
-def _nesting(character: str) -> int:
-    return (character in "([") - (character in ")]")
-
-
-def _after_bracket(line: str, opening: int) -> int:
-    depth = 0
-    for at in range(opening, len(line)):
-        if not (depth := depth + _nesting(line[at])):
-            return at + 1
-    return len(line)
+    @cached_property
+    def ids_below(self) -> set[str]:
+        """The ids of the columns that its inputs, and theirs, mention."""
+        own = (re.findall(r"#(\d+)", step.line) for step in self.inputs)
+        return set().union(*own, *(step.ids_below for step in self.inputs))
 
 
 class PrintedPlan:
     """A Spark Connect DataFrame's plan. `passing` names the steps that pass on their rows."""
 
     def __init__(self, frame: Any, passing: Collection[str]) -> None:
-        self._passing, self._width = passing, len(frame.columns)
-        renamed = frame.toDF(*(f"c{place}" for place in range(self._width)))
+        self._passing = passing
+        renamed = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
         with changed_setting(frame.sparkSession, "spark.sql.debug.maxToStringFields", 100_000):
             text = renamed._explain_string(mode="extended")
-        text = text.partition("== Analyzed Logical Plan ==\n")[2].partition("\n== Optimized")[0]
-        first, *rest = _NODE.split(text)
+        analysed = text.partition("== Analyzed Logical Plan ==\n")[2]
+        self._text = analysed.rpartition("\n== Optimized Logical Plan ==")[0]
+        first, *rest = _NODE.split(self._text)
         self._steps = [_Step(first[first.find("\nProject [") + 1 :], 0)]
         for indent, line in zip(rest[::2], rest[1::2], strict=True):
             step = _Step(line, len(indent) // 3)
@@ -91,28 +80,58 @@ class PrintedPlan:
 
     def plain_counts(self) -> dict[int, bool]:
         """Map the place of each column that is a plain distinct count to whether it is exact."""
-        found = self._counts(self._steps[0])
-        places = {column.partition("#")[0]: is_exact for column, is_exact in found.items()}
-        own = {column.partition("#")[0] for column in self._steps[0].output if column in found}
-        return {i: places[f"c{i}"] for i in range(self._width) if f"c{i}" in own}
+        found, output = self._counts(self._steps[0]), self._output(self._steps[0])
+        return {place: found[column] for place, column in enumerate(output) if column in found}
 
     def _counts(self, step: _Step) -> dict[str, bool]:
+        """Map the id of each plain count, up to this step, to whether it is exact."""
         if step.name == "Aggregate":
-            return dict(self._defined(step))
+            calls = {item.id: _COUNT.match(item.text) for item in self._items(step)}
+            return {
+                column: call[1].startswith("count")
+                for column, call in calls.items()
+                if call and (call[1] != "count(" or self._counts_distinct_rows(step))
+            }
         if step.name in ("Union", "CTERelationRef"):
-            sides = [(side.output, self._counts(side)) for side in self._sources(step)]
+            sides = [(self._output(side), self._counts(side)) for side in self._sources(step)]
             return {
                 column: all(counts[output[place]] for output, counts in sides)
-                for place, column in enumerate(step.output)
+                for place, column in enumerate(self._output(step))
                 if all(output[place:] and output[place] in counts for output, counts in sides)
             }
         if step.name not in (*self._passing, *_LABELS):
             return {}
         found = {name: exact for s in step.inputs for name, exact in self._counts(s).items()}
-        for name, is_exact in list(found.items()) if step.name == "Project" else ():
-            same = rf"(?:\[|, )(?:{re.escape(name)}|cast\({re.escape(name)} as bigint\))"
-            found |= dict.fromkeys(re.findall(same + _ALIAS, step.line), is_exact)
+        for item in self._items(step) if step.name == "Project" and found else ():
+            old = _RENAMED.match(item.text)
+            if old and old[2] in found and self._is_name(old[1]):  # unlike `-n`
+                found[item.id] = found[old[2]]
         return found
+
+    def _output(self, step: _Step) -> list[str]:
+        """Return the ids of a step's columns, if its line or that of its one input lists them."""
+        if step.name in ("Project", "Aggregate", "CTERelationRef"):
+            return [item.id for item in self._items(step)]
+        return self._output(step.inputs[-(step.name == "WithCTE")]) if step.inputs else []
+
+    def _items(self, step: _Step) -> Iterator[_Item]:
+        """Cut a step's list. An item ends in an alias with a new id, or is an input's column."""
+        has_keys = step.name == "Aggregate" and "], [" in step.line
+        listed = step.line.partition("], [" if has_keys else "[")[2].rpartition("]")[0]
+        start = 0
+        for piece in _UP_TO_AN_ID.finditer(listed):
+            _, before, column = piece.groups()
+            is_alias = " AS " in before and column not in step.ids_below
+            is_column = piece.start() == start and ("(" not in before or self._is_name(before))
+            if is_alias or is_column:
+                yield _Item(column, listed[start : piece.end(1)] if is_alias else "")
+                start = piece.end()
+
+    def _is_name(self, text: str) -> bool:
+        """Say whether an alias or a table gives a column this name."""
+        in_table = re.compile(rf"[\[,] ?{re.escape(text)}#")
+        tables = (step.line for step in self._steps if not step.inputs)
+        return f" AS {text}#" in self._text or any(map(in_table.search, tables))
 
     def _sources(self, step: _Step) -> list[_Step]:
         if step.name != "CTERelationRef":
@@ -133,13 +152,3 @@ class PrintedPlan:
         is_distinct = re.match(r"Distinct|Deduplicate|(Intersect|Except)(?! All)", below.line)
         is_keys_only = below.name == "Aggregate" and not has_calls
         return bool(is_distinct or is_keys_only) and not re.search(_NOT_A_COUNT_OF_ROWS, step.line)
-
-    def _defined(self, step: _Step) -> Iterator[tuple[str, bool]]:
-        line = step.line
-        for call in _COUNT.finditer(line):
-            end = _after_bracket(line, line.index("(", call.start(1)))
-            if line.startswith(" FILTER (", end):
-                end = _after_bracket(line, line.index("(", end))
-            alias = re.match(r" as bigint\)" * ("cast(" in call[0]) + _ALIAS, line[end:])
-            if alias and (call[1] != "count(" or self._counts_distinct_rows(step)):
-                yield alias[1], call[1].startswith("count")

@@ -140,6 +140,22 @@ WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
         (f"WITH w AS ({COUNTS}) SELECT a.n x, b.n y, b.c FROM w a JOIN w b USING (g)", ["x", "y"]),
         ("SELECT n, n m FROM per_group UNION ALL SELECT count(DISTINCT h), 1 FROM visits", ["n"]),
         ("SELECT bigint(count(DISTINCT u)) n FROM visits", ["n"]),
+        ("SELECT g `:(`, n `n (7d`, c `]` FROM per_group ORDER BY 2", ["n (7d"]),
+        (
+            "SELECT coalesce(g, count(DISTINCT u)), count(DISTINCT u) n FROM visits GROUP BY g",
+            ["n"],
+        ),
+        ("SELECT count(DISTINCT u) IN (1), -count(DISTINCT u), ~count(DISTINCT u) FROM visits", []),
+        (
+            "SELECT concat(':(', g), count(DISTINCT split(string(u), '[(]|\\\\)')[0]) `[n`,"
+            " count(DISTINCT h) FILTER (WHERE string(g) != ' AS (') m FROM visits GROUP BY 1",
+            ["[n", "m"],
+        ),
+        (
+            "WITH w AS (SELECT CAST(g + 1 AS int), h `(`, count(DISTINCT u) FROM visits"
+            " GROUP BY 1, 2) SELECT * FROM w UNION ALL SELECT * FROM w",
+            ["count(DISTINCT u)"],
+        ),
         ("SELECT DISTINCT n FROM per_group", []),
         ("SELECT sum(n) FROM per_group", []),
     ],

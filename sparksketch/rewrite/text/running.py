@@ -21,6 +21,7 @@ from sparksketch.rewrite.text import sketch_sql
 from sparksketch.rewrite.text.shown import Rewritten, with_shown_counts_sketched
 from sparksketch.rewrite.text.tokens import Statement, Tokens
 from sparksketch.spark.errors import unless_spark_fails
+from sparksketch.spark.jobs import described_jobs
 from sparksketch.spark.results import materialize
 from sparksketch.spark.session import changed_setting
 
@@ -61,7 +62,7 @@ class TextQuery:
     @cached_property
     def _plan(self) -> PrintedPlan:
         assert self._query
-        if (plain := self._query.with_plain_strings()) != self._query.statement:
+        if (plain := self._query.with_one_line_strings()) != self._query.statement:
             with unless_spark_fails():
                 return PrintedPlan(self._formatted.run(*plain), PASSING)
         return PrintedPlan(self._original, PASSING)
@@ -106,7 +107,8 @@ class TextQuery:
         if self._query and "DISTINCT" in self._query.words:
             with noting_failure(self._problems):
                 found, frame = self._rewritten()
-                rows = None if frame is None else self._computed(frame, found.grouped_sketches)
+                with described_jobs(f"sql: {', '.join(v.subject for v in found.verdicts)}"):
+                    rows = None if frame is None else self._computed(frame, found.grouped_sketches)
                 estimated = found.estimated
                 for verdict in found.verdicts:
                     log.info("%s", verdict)

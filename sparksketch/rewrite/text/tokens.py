@@ -102,16 +102,11 @@ class Tokens:
         found = [w for token, w, after in triples if after != "(" and token.start not in read]
         return [word for word in found if word.strip("`").lower() in names]
 
-    def with_plain_strings(self) -> Statement:
-        """Return the statement with no line break or lone bracket in any string."""
+    def with_one_line_strings(self) -> Statement:
+        """Return the statement with no line break in any string."""
         strings = [t for t in self._tokens if t.token_type.name.endswith("STRING")]
         return self.replaced(
-            {
-                range(token.start, token.end + 1): ["'_'"]
-                for token in strings
-                if "\n" in token.text
-                or any(token.text.count(a) != token.text.count(b) for a, b in ("()", "[]"))
-            }
+            {range(t.start, t.end + 1): ["'_'"] for t in strings if "\n" in t.text}
         )
 
     def replaced(self, replacements: Mapping[range, list[Piece]]) -> Statement:
