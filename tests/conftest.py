@@ -15,6 +15,7 @@ from helpers import derived, write, zipf
 from hypothesis import settings
 from ports import free_port
 from servers import postgres_url, redis_url  # noqa: F401
+from sql_cases import sql_tables, verdicts  # noqa: F401
 
 from sparksketch.cli import main
 

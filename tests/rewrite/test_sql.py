@@ -1,71 +1,20 @@
 """The user's own queries, against `spark.sql`. Tables are small, so that counts are exact."""
 
-import logging
 import random
 from decimal import Decimal
 
-import numpy as np
 import pytest
-from helpers import HAS_THETA, OLD_SPARK, bag, rows, write
+from helpers import bag, rows, write
 from pyspark.sql import functions as F
+from sql_cases import assert_same, rewritten
 
 import sparksketch as ss
 from sparksketch.catalyst import trees
 from sparksketch.questions.recount import RETRY_CAPACITY
 from sparksketch.rewrite import aggregation
-from sparksketch.rewrite.seeds import could_be_made_up
 
+pytestmark = pytest.mark.usefixtures("sql_tables")
 classic = pytest.mark.classic
-
-
-@pytest.fixture(scope="module", autouse=True)
-def tables(spark, events, tmp_path_factory):
-    rng, folder = random.Random(0), tmp_path_factory.mktemp("sql")
-    values = {
-        "k": ["a", "b", "B", ""],
-        "j": [1, 2, 3],
-        "u": list(range(40)),
-        "s": [f"s{n}" for n in range(12)] + ["s0"] * 9,
-        "x": [0.5, -0.0, 0.0, 2.25, float("nan")],
-        "m": [Decimal("1.50"), Decimal("7.00"), Decimal("0.01")],
-    }
-    for p in range(2):
-        columns = {name: rng.choices([*some, None], k=150) for name, some in values.items()}
-        write(folder / f"p={p}" / "a.parquet", id=np.arange(150) + 150 * p, **columns)
-    spark.read.parquet(str(folder)).createOrReplaceTempView("t")
-    spark.sql("CREATE OR REPLACE TEMP VIEW counted AS SELECT s, count(*) c FROM t GROUP BY s")
-    numbered = "SELECT *, row_number() OVER (PARTITION BY j ORDER BY rand()) rn FROM t"
-    spark.sql(numbered).createOrReplaceTempView("shuffled")
-    spark.read.parquet(events).createOrReplaceTempView("big")
-    spark.sql(
-        "CREATE OR REPLACE TEMP VIEW d AS VALUES (1, 'one'), (2, 'two'), (2, 'too') d(j, name)"
-    )
-
-
-@pytest.fixture
-def verdicts(caplog):
-    """Call it for what has been said of each candidate since the last call."""
-    caplog.set_level(logging.INFO, "sparksketch")
-
-    def since():
-        found = [line for line in caplog.messages if "rewritten" in line]
-        caplog.clear()
-        return found
-
-    return since
-
-
-def rewritten(lines):
-    return [line for line in lines if ": rewritten as" in line]
-
-
-def assert_same(spark, query, **options):
-    ours, theirs = ss.sql(query, **options), spark.sql(query, options.get("args"))
-    assert ours.schema == theirs.schema, query
-    if "ORDER BY" in query.rpartition(")")[2]:
-        assert repr(ours.collect()) == repr(theirs.collect()), query
-    else:
-        assert bag(ours) == bag(theirs), query
 
 
 def random_aggregate(rng):
@@ -314,165 +263,6 @@ def test_a_filter_above_still_prunes_the_files(spark):
         assert_same(spark, query)
     for query in ("v LEFT JOIN d ON day = 0", "d LEFT JOIN v ON j = day + 1 WHERE day IS NULL"):
         assert_same(spark, f"SELECT * FROM {query}")
-
-
-@classic
-def test_a_random_limit_is_the_sample_of_that_seed_in_a_random_order(spark):
-    big = spark.table("big")
-    drawn = ss.sql("SELECT * FROM big ORDER BY rand() LIMIT 200", seed=42)
-    assert drawn.schema == big.schema
-    assert bag(drawn) == bag(ss.sample(big, 200, seed=42))
-    ids = [row.id for row in drawn.collect()]
-    assert abs(np.corrcoef(ids, range(200))[0, 1]) < 0.25
-
-
-@classic
-def test_a_dataframe_with_a_seed_of_its_own_is_left_to_spark(spark):
-    def first(order):
-        return spark.table("t").orderBy(order).limit(5)
-
-    for seed in (0, 42, -7, 1767225600000, 1767225600123456789, -(2**63)):
-        frame = first(F.rand(seed))
-        assert ss.approximate(frame, seed=1) is frame
-    assert ": rewritten" in ss.explain(first(F.rand()))
-
-
-@classic
-@pytest.mark.skipif(OLD_SPARK, reason="its uuid and shuffle take no seed")
-@pytest.mark.parametrize("draw", ["uuid({})", "shuffle(sequence(1, 9){})"])
-def test_other_seeded_functions_are_drawn_for_sparks_own_rows(spark, draw):
-    query = "SELECT * FROM (SELECT u, count(DISTINCT j) FROM t GROUP BY u) ORDER BY {} LIMIT 5"
-    assert_same(spark, query.format(draw.format(7 if "uuid" in draw else ", 7")))
-    assert "seeded draw" in ss.explain(query.format(draw.format(7 if "uuid" in draw else ", 7")))
-    assert ": rewritten" in ss.explain(query.format(draw.format("")))
-
-
-@classic
-def test_every_seed_that_java_makes_up_is_recognised_and_few_others_are(spark):
-    java, rng = spark._jvm.java.util.Random(1), random.Random(1)
-    assert all(could_be_made_up(java.nextLong()) for _ in range(200))
-    assert not any(could_be_made_up(rng.getrandbits(64) - 2**63) for _ in range(200))
-
-
-@classic
-def test_a_seed_repeats_the_samples_and_keeps_them_apart(spark):
-    one = "(SELECT id FROM big ORDER BY rand() LIMIT 5)"
-    first, second = (rows(ss.sql(f"{one} UNION ALL {one}", seed=7)) for _ in range(2))
-    assert first == second and len(set(first)) == 10
-    frame = spark.table("big").withColumn("r", F.rand()).orderBy("r").limit(5).select("id")
-    assert rows(ss.approximate(frame, seed=7)) == first[:5]
-    assert rows(ss.sql(one)) != rows(ss.sql(one))
-
-
-@classic
-@pytest.mark.parametrize(
-    "condition, numbers", [("rn <= 3", [1, 2, 3]), ("3 > rn", [1, 2]), ("rn BETWEEN 2 AND 2", [2])]
-)
-def test_the_first_rows_of_each_random_window_are_a_sample(spark, verdicts, condition, numbers):
-    numbered = "SELECT *, row_number() OVER (PARTITION BY j + 1 ORDER BY rand()) rn FROM t"
-    found = ss.sql(f"SELECT * FROM ({numbered}) WHERE {condition}")
-    assert rewritten(verdicts())
-    assert bag(found.select("j", "rn")) == bag(
-        spark.table("t").select("j").distinct().select("j", F.explode(F.lit(numbers)))
-    )
-    assert found.drop("rn").exceptAll(spark.table("t")).isEmpty()
-
-
-@classic
-def test_a_window_that_needs_every_row_is_not_sampled(spark):
-    for other in ("count(*) OVER (PARTITION BY j)", "count(*) OVER w", "count(*) OVER ()"):
-        window = "WINDOW w AS (PARTITION BY j ORDER BY rand(1))"
-        query = f"SELECT j, c FROM (SELECT j, row_number() OVER w rn, {other} c FROM t {window})"
-        assert_same(spark, f"{query} WHERE rn = 1")
-
-
-@classic
-def test_a_statement_is_rewritten_and_runs_once(spark, verdicts, tmp_path):
-    query = "SELECT count(DISTINCT user) n FROM big WHERE id >= {}"
-    estimate = ss.count_distinct(spark.table("big"), "user").first().estimate
-    create = f"CREATE TABLE counts USING parquet LOCATION '{tmp_path}/counts' AS {query.format(0)}"
-    assert ": rewritten" in ss.explain(create) and not spark.catalog.tableExists("counts")
-    try:
-        ss.sql(create)
-        # Spark 3.5.1 itself binds no other parameter beside one in IDENTIFIER.
-        name = "counts" if spark.version == "3.5.1" else "IDENTIFIER(:t)"
-        ss.sql(f"INSERT INTO {name} {query.format(':least')}", args={"t": "counts", "least": 0})
-        ss.sql(f"WITH q AS ({query.format('?')}) INSERT INTO counts TABLE q;", args=[0])
-        assert len(rewritten(verdicts())) == 3
-        ss.approximate(ss.sql("INSERT INTO counts VALUES (1)"))
-        with pytest.raises(Exception, match="nope"):
-            ss.explain("INSERT INTO counts SELECT nope FROM t")
-        assert "not rewritten" in ss.explain("DROP TABLE counts")
-        with pytest.raises(Exception, match=r"(?i)overwrite"):
-            ss.sql("INSERT OVERWRITE counts SELECT count(DISTINCT n) FROM counts")
-        with pytest.raises(ss.SketchError, match="with_bounds"):
-            ss.sql(f"INSERT INTO counts {query.format(0)}", with_bounds=True)
-        assert sorted(rows(spark.table("counts"))) == [(1,), *[(estimate,)] * 3]
-    finally:
-        spark.sql("DROP TABLE IF EXISTS counts")
-
-
-@classic
-def test_explain_names_the_route_and_runs_nothing(spark):
-    tracker = spark.sparkContext.statusTracker()
-    before = max(tracker.getJobIdsForGroup(), default=0)
-    said = ss.explain(
-        """SELECT count(DISTINCT u) FROM t UNION ALL SELECT count(DISTINCT name) FROM d
-           UNION ALL (SELECT j FROM t GROUP BY 1 ORDER BY count(*) DESC LIMIT 2)
-           UNION ALL (SELECT id FROM t ORDER BY rand() LIMIT 2); /* ; */ -- end"""
-    )
-    assert [line.split(": ")[1] for line in said.split("\n")] == [
-        "rewritten as a HyperLogLog because it is only shown, on the scan route",
-        "rewritten as a HyperLogLog because it is only shown, on the DataFrame route",
-        "rewritten as a certified top-k unless the counts are too even, a weight is negative "
-        "or too few groups have a count, on the scan route",
-        "rewritten as a sample, on the scan route",
-    ]
-    assert max(tracker.getJobIdsForGroup(), default=0) == before
-
-
-@classic
-def test_a_with_table_that_is_used_twice_is_computed_once(route):
-    ss.sql("WITH c AS (SELECT k, count(DISTINCT u) FROM t GROUP BY k) SELECT * FROM c, c e")
-    assert route.all() == ["scan"]
-
-
-def test_it_takes_the_arguments_of_spark_sql(spark, connect, verdicts):
-    t, views = spark.table("t"), len(spark.catalog.listTables())
-    query = "SELECT count(DISTINCT {c}), '{{}}' FROM {t} WHERE id > :n AND s <> {s} AND j < {j}"
-    values = {"t": t, "c": F.col("u"), "s": "it's", "j": 3}
-    assert rows(ss.sql(query, {"n": 280}, **values)) == rows(spark.sql(query, {"n": 280}, **values))
-    assert rows(ss.sql("SELECT count(DISTINCT id), '{x}' FROM range(?)", [4])) == [(4, "{x}")]
-    assert len(rewritten(verdicts())) == (0 if connect and not HAS_THETA else 2)
-    assert (": rewritten" in ss.explain(query, {"n": 280}, **values)) == (HAS_THETA or not connect)
-    assert len(spark.catalog.listTables()) == views
-    assert rows(ss.sql("SELECT count(DISTINCT id) FROM big", exact=True)) == [(30_000,)]
-
-
-@classic
-def test_a_statement_takes_values_too(spark, verdicts, tmp_path):
-    statement = "INSERT OVERWRITE DIRECTORY {path} USING parquet SELECT count(DISTINCT j) FROM {t}"
-    ss.sql(statement, path=str(tmp_path), t=spark.table("t"))
-    assert rewritten(verdicts()) and rows(spark.read.parquet(str(tmp_path))) == [(3,)]
-
-
-@classic
-def test_it_reads_the_views_of_the_given_session_or_of_a_streams_batch(spark, tmp_path):
-    query, found = "SELECT count(DISTINCT id) FROM t", []
-    other = spark.newSession()
-    other.range(5).createOrReplaceTempView("t")
-    assert rows(ss.sql(query, spark=other)) == [(5,)]
-
-    def count(batch, _):
-        batch.createOrReplaceTempView("t")
-        found.extend(rows(ss.sql(query)) + rows(ss.sql(query, spark=batch.sparkSession)))
-
-    write(tmp_path / "in" / "a.parquet", id=range(7))
-    stream = spark.readStream.schema("id long").parquet(str(tmp_path / "in")).writeStream
-    stream = stream.option("checkpointLocation", str(tmp_path / "progress")).foreachBatch(count)
-    stream.trigger(availableNow=True).start().awaitTermination()
-    assert found == [(7,), (7,)]
-    assert rows(ss.sql(query)) == [(300,)]
 
 
 @classic
