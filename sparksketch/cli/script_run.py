@@ -78,8 +78,8 @@ class ScriptRun:
 
     def _run(self, statement: ScriptStatement, with_bounds: bool, saves: bool) -> None:
         if saves:
-            self._check_output([FrameSource(self.spark.sql(statement.in_place))])
-        result = ss.sql(statement.in_place, **{**self.options, "with_bounds": with_bounds})
+            self._check_output([FrameSource(self.spark.sql(statement.text))])
+        result = ss.sql(statement.text, **{**self.options, "with_bounds": with_bounds})
         is_assignment = statement.opening.startswith("SET ") and "=" in statement.text
         if result.columns and not is_assignment:
             names = unique_names((name, True) for name in result.columns)
@@ -101,15 +101,17 @@ class ScriptRun:
                     if not (has_skipped and has_class(error, *missing)):
                         raise
                     reason = "not known until the statements before it have run"
-                    self._print(statement, f"{reason}: {explain(error)}")
+                    self._print(
+                        statement, f"{reason}: {statement.with_script_lines(explain(error))}"
+                    )
             has_skipped |= not (statement.changes_only_the_session or self._is_query(statement))
 
     def _explain(self, statement: ScriptStatement) -> None:
         if statement.changes_only_the_session:
-            self.spark.sql(statement.in_place)
+            self.spark.sql(statement.text)
             self._print(statement, "the statement: run, since it changes only the session")
         else:
-            self._print(statement, ss.explain(statement.in_place, **self.options))
+            self._print(statement, ss.explain(statement.text, **self.options))
 
     def _print(self, statement: ScriptStatement, text: str) -> None:
         self.out.run.end_progress()
@@ -129,8 +131,10 @@ class ScriptRun:
         try:
             yield
         except (SketchError, *SPARK_ERRORS) as error:
-            reason = error if isinstance(error, SketchError) else explain(error)
-            raise SketchError(f"{self._place(statement)}{reason}") from error
+            reason = str(error) if isinstance(error, SketchError) else explain(error)
+            raise SketchError(
+                self._place(statement) + statement.with_script_lines(reason)
+            ) from error
 
     def _with_views(self, statement: ScriptStatement, work: Callable[[], None]) -> None:
         """Do one statement's work, and again if a view turns out to need other files' columns."""

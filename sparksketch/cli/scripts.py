@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import ClassVar, NamedTuple
 
@@ -12,10 +12,10 @@ from sqlglot.errors import TokenError
 from sqlglot.tokens import Token, TokenType
 
 from sparksketch.errors import SketchError
+from sparksketch.spark.session import is_dropped_from_scripts
 
 # `END IF` and the like close what their second word opened, which we do not count.
 _ENDS_OF_OTHER_BLOCKS = {"IF", "WHILE", "LOOP", "REPEAT", "FOR"}
-_DROPPED_LINE = re.compile(r"^--.*", re.MULTILINE)
 _FOR_THE_SESSION = re.compile(
     r"(SET|RESET|USE|DECLARE) |(CREATE (OR REPLACE )?|DROP )(GLOBAL )?TEMP(ORARY)? (VIEW|FUNCTION) "
 )
@@ -31,13 +31,18 @@ class ScriptStatement(NamedTuple):
     """One statement of a script."""
 
     text: str  # without the comments before it, or its semicolon
-    line: int  # on which it starts
+    lines: Sequence[int]  # the number in the script of each line of the text
     opening: str  # its first words in upper case, each followed by a space
 
     @property
-    def in_place(self) -> str:
-        """Its text after blank lines, so that a line in Spark's error is a line of the script."""
-        return "\n" * (self.line - 1) + self.text
+    def line(self) -> int:
+        """The number of the script's line on which it starts."""
+        return self.lines[0]
+
+    def with_script_lines(self, error: str) -> str:
+        """Change the line that an error of Spark's names to that line's number in the script."""
+        numbers = {str(own): str(number) for own, number in enumerate(self.lines, 1)}
+        return re.sub(r"(?<=\bline )\d+(?=,? pos)", lambda own: numbers.get(own[0], own[0]), error)
 
     @property
     def changes_only_the_session(self) -> bool:
@@ -48,43 +53,38 @@ class ScriptStatement(NamedTuple):
 def statements_of(script: str, name: str, is_file: bool = True) -> list[ScriptStatement]:
     """Cut a script into statements, up to any `exit`. An error calls it by this name.
 
-    From a file or standard input, `spark-sql` drops each line that starts with `--`, even within
-    a string or a comment. Here those become blank, so that the other lines keep their numbers.
+    From a file or standard input, `spark-sql` first drops the lines that look like comments, even
+    within a string or another comment.
     """
-    blanked = _DROPPED_LINE.sub(lambda line: " " * len(line[0]), script) if is_file else script
+    lines = dict(enumerate(script.split("\n"), 1))
+    numbers = [n for n, line in lines.items() if not (is_file and is_dropped_from_scripts(line))]
+    script = "\n".join(lines[number] for number in numbers)
     tokenizer = _Tokenizer(dialect="spark")
     try:
         # For Spark, a comment goes on after a line that ends in a backslash.
-        tokens = tokenizer.tokenize(blanked.replace("\\\n", "  "))
+        tokens = tokenizer.tokenize(script.replace("\\\n", "  "))
     except TokenError:
         read = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
-        line = blanked.count("\n", 0, len(blanked) - len(blanked[read:].lstrip())) + 1
+        line = numbers[script.count("\n", 0, len(script) - len(script[read:].lstrip()))]
         raise SketchError(f"{name}:{line}: a quote or a comment is not closed") from None
-    found = _cut(script, blanked, tokens)
+    found = _cut(script, numbers, tokens)
     return list(takewhile(lambda statement: statement.opening not in ("EXIT ", "QUIT "), found))
 
 
-def _cut(script: str, blanked: str, tokens: list[Token]) -> Iterator[ScriptStatement]:
+def _cut(script: str, numbers: Sequence[int], tokens: list[Token]) -> Iterator[ScriptStatement]:
     words: list[str] = []
-    pieces: list[str] = []  # the statement's tokens, and what stands between them
-    end = counted = depth = 0
-    line = 1
+    start = counted = depth = line = 0
     for token in [*tokens, Token(TokenType.SEMICOLON, ";", start=len(script), end=len(script))]:
-        if words:
-            pieces.append(blanked[end : token.start])
-        else:
-            line, counted = line + script.count("\n", counted, token.start), token.start
-        end = token.end + 1
         if token.token_type != TokenType.SEMICOLON or (depth > 0 and token.start < len(script)):
-            word = script[token.start : end]
-            if word != blanked[token.start : end]:  # a blank line would change a string
-                word = re.sub(r"\n--.*", "", word)
-            pieces.append(word)
-            words.append(word.upper())
+            start = start if words else token.start
+            words.append(script[token.start : token.end + 1].upper())
             depth += _change_of_depth(words)
         elif words:
-            yield ScriptStatement("".join(pieces), line, " ".join([*words[:6], ""]))
-            words, pieces, depth = [], [], 0
+            line, counted = line + script.count("\n", counted, start), start
+            text = script[start : token.start]
+            lines = numbers[line : line + text.count("\n") + 1]
+            yield ScriptStatement(text, lines, " ".join([*words[:6], ""]))
+            words, depth = [], 0
 
 
 def _change_of_depth(words: list[str]) -> int:

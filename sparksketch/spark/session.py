@@ -178,6 +178,12 @@ def reads_narrower_types(spark: SparkSession) -> bool:
     return not spark.version.startswith("3.")
 
 
+def is_dropped_from_scripts(line: str) -> bool:
+    """Say whether `spark-sql` skips this line of a file. From 4.2 the dashes may be indented."""
+    is_old = pyspark.__version__.startswith(("3.", "4.0.", "4.1."))
+    return (line if is_old else line.lstrip()).startswith("--")
+
+
 def reaches_files(spark: SparkSession) -> bool:
     """Say whether this process sees the files that Spark lists. A Connect client may not."""
     return is_classic(spark)
