@@ -4,9 +4,9 @@ BIN = $(VENV)/bin
 OLD = .venv-spark35
 # Spark 3.5, with the libraries of its day.
 OLD_PACKAGES = 'pyspark==3.5.*' pyarrow==15.0.2 pandas==2.1.4 numpy==1.26.4 numba==0.59.1 \
-	mmh3==4.1.0 zlib-ng==0.4.3 obstore==0.12.1 click==8.2.0 rich==13.7.0 sqlglot==30.0.0 datasketches $(TEST_PACKAGES)
-TEST_PACKAGES = pytest hypothesis scipy psutil ephemeral-port-reserve sqlalchemy boto3 \
-	--editable '.[delta,iceberg]'
+	mmh3==4.1.0 zlib-ng==0.4.3 obstore==0.12.1 click==8.2.0 rich==13.7.0 sqlglot==30.0.0 $(TEST_PACKAGES)
+TEST_PACKAGES = pytest hypothesis scipy psutil ephemeral-port-reserve sqlalchemy datasketches \
+	'moto[server]' --editable '.[delta,iceberg]'
 NO_CLUSTER = --ignore tests/cluster
 # Pairs of a Spark and a Python, each with the libraries that pip picks.
 MATRIX ?= 3.5-3.12 4.0-3.11 4.1-3.13 4.2-3.14
