@@ -17,8 +17,10 @@ from sparksketch.spark.session import changed_setting
 _NODE = re.compile(r"\n([ :]*[+:]- )")
 _UP_TO_AN_ID = re.compile(r"((.*?)#(\d+)L?)(?:, |$)", re.DOTALL)
 # An operator is printed in brackets, so a bigint that starts like this is that call and no more.
-_COUNT = re.compile(r"(?:cast\()?(count\(distinct |approx_count_distinct\(|count\().*L$", re.DOTALL)
-_RENAMED = re.compile(r"(?:cast\()?(.*?)#(\d+)L(?: as bigint\))? AS ", re.DOTALL)
+_COUNT = re.compile(
+    r"(?s)(?:(?:try_)?cast\()?(count\(distinct |approx_count_distinct\(|count\().*L$"
+)
+_RENAMED = re.compile(r"(?:(?:try_)?cast\()*(.*?)#(\d+)L(?: as bigint\))* AS ", re.DOTALL)
 _OF_VALUES = r"count\(distinct |collect_set\("
 _NOT_A_COUNT_OF_ROWS = r"\(distinct |\b(sum|avg|min|max|first|last|median|(approx|collect)_\w+)\("
 _LABELS = ("SubqueryAlias", "View", "ResolvedHint", "Project", "Filter", "CTERelationDef")
@@ -54,7 +56,10 @@ class PrintedPlan:
     def __init__(self, frame: Any, passing: Collection[str]) -> None:
         self._passing = passing
         renamed = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
-        with changed_setting(frame.sparkSession, "spark.sql.debug.maxToStringFields", 100_000):
+        with (
+            changed_setting(frame.sparkSession, "spark.sql.debug.maxToStringFields", 100_000),
+            changed_setting(frame.sparkSession, "spark.sql.maxPlanStringLength", 1 << 30),
+        ):
             text = renamed._explain_string(mode="extended")
         analysed = text.partition("== Analyzed Logical Plan ==\n")[2]
         self._text = analysed.rpartition("\n== Optimized Logical Plan ==")[0]
@@ -109,10 +114,12 @@ class PrintedPlan:
         return found
 
     def _output(self, step: _Step) -> list[str]:
-        """Return the ids of a step's columns, if its line or that of its one input lists them."""
+        """Return the ids of a step's columns, as its line or that of its first input lists them."""
         if step.name in ("Project", "Aggregate", "CTERelationRef"):
             return [item.id for item in self._items(step)]
-        return self._output(step.inputs[-(step.name == "WithCTE")]) if step.inputs else []
+        if not step.inputs:
+            return re.findall(r"#(\d+)", step.line)
+        return self._output(step.inputs[-(step.name == "WithCTE")])
 
     def _items(self, step: _Step) -> Iterator[_Item]:
         """Cut a step's list. An item ends in an alias with a new id, or is an input's column."""
@@ -148,7 +155,15 @@ class PrintedPlan:
         below = step.inputs[0]
         while below.name in (*_LABELS, "CTERelationRef") and self._sources(below):
             below = self._sources(below)[0]
-        has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|count\(", below.line)
-        is_distinct = re.match(r"Distinct|Deduplicate|(Intersect|Except)(?! All)", below.line)
-        is_keys_only = below.name == "Aggregate" and not has_calls
-        return bool(is_distinct or is_keys_only) and not re.search(_NOT_A_COUNT_OF_ROWS, step.line)
+        return self._has_distinct_rows(below) and not re.search(_NOT_A_COUNT_OF_ROWS, step.line)
+
+    def _has_distinct_rows(self, step: _Step) -> bool:
+        """Say whether a step only drops repeated rows."""
+        if step.name == "Aggregate":
+            keys, _, items = step.line.partition("], [")
+            used = set(re.findall(r"#(\d+)", items)) & step.ids_below
+            has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|count\(", step.line)
+            return not has_calls and used <= set(re.findall(r"#(\d+)", keys))
+        if step.name == "Deduplicate":
+            return set(self._output(step)) <= set(re.findall(r"#(\d+)", step.line))
+        return bool(re.match(r"Distinct|(Intersect|Except)(?! All)", step.line))

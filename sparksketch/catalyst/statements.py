@@ -69,6 +69,10 @@ class ConnectText:
         """Say whether a text for `run` only selects rows."""
         return _is_query_on_connect(text, lambda wrapped: self.run(wrapped, arguments))
 
+    def is_accepted(self, text: str, arguments: Arguments) -> bool:
+        """Say whether Spark can plan a statement. It is not run."""
+        return self.run(f"EXPLAIN\n{text}", arguments).collect()[0][0].startswith("== Physical")
+
     def run(self, text: str, arguments: Arguments) -> DataFrame:
         """Call `spark.sql` with a text that may name those DataFrames."""
         frames = {name: frame for frame, name in self._formatter._temp_views if name in text}
@@ -93,11 +97,11 @@ def is_query(spark: Any, text: str) -> bool:
 
 
 def _is_query_on_connect(text: str, run: Callable[[str], Any]) -> bool:
-    """Ask the server, which has no parser to call. But a subquery can be nothing else."""
+    """Ask the server, which has no parser to call. But only a query can stand in brackets."""
     if re.match(r"\s*SELECT\s", text, re.IGNORECASE):
         return True
     try:
-        run(f"SELECT 1 FROM (\n{_without_semicolon(text)}\n)")
+        run(f"(\n{_without_semicolon(text)}\n)")
     except SPARK_ERRORS as error:
         raise_if_cancelled(error)
         return not isinstance(error, ParseException)

@@ -208,10 +208,19 @@ class Builder:
         Cached queries are leaves, the current time is a constant, and a `WITH` table stands where
         it is used, unless it is random and used twice. Spark's optimiser starts the same way.
         """
+        plan = self.inlined(Tree(frame._jdf.queryExecution().withCachedData()))
+        return Tree(self.catalyst("optimizer.ComputeCurrentTime").apply(plan.java))
+
+    def inlined(self, plan: Tree) -> Tree:
+        """Return the plan with each `WITH` table where it is used, if that means the same."""
         inlining = self.catalyst("optimizer.InlineCTE")
         switches = inlining._java_lang_class.getConstructors()[0].getParameterCount()
-        plan = inlining(*[False] * switches).apply(frame._jdf.queryExecution().withCachedData())
-        return Tree(self.catalyst("optimizer.ComputeCurrentTime").apply(plan))
+        return Tree(inlining(*[False] * switches).apply(plan.java))
+
+    def cached_query(self, relation: Tree) -> Tree | None:
+        """Return the query whose rows an InMemoryRelation holds. Spark 3.5 does not keep it."""
+        cache = relation.java.cacheBuilder()
+        return self.inlined(Tree(cache.logicalPlan())) if "logicalPlan" in dir(cache) else None
 
     def plan(self, frame: DataFrame) -> Tree:
         """Return the frame's analysed plan."""

@@ -19,6 +19,8 @@ from sparksketch.spark.columns import ColumnLike
 
 N = TypeVar("N", bound=Node)
 
+APPROXIMATE_COUNT = "HyperLogLogPlusPlus"  # the function behind approx_count_distinct
+
 
 @dataclass(frozen=True)
 class Call:

@@ -234,7 +234,7 @@ def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> Data
             plan = _planned(options, frame := plan.builder.frame(pinned))
         answers = Answers(plan)
         new = answers.plan
-        if with_bounds and any(answers.bounds):
+        if with_bounds:
             new = with_bound_columns(plan.builder, new, answers.bounds)
         result = frame if new is plan.tree else plan.builder.frame(new)
         for verdict in answers.verdicts:

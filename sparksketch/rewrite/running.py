@@ -10,8 +10,7 @@ from sparksketch.catalyst.trees import Tree
 from sparksketch.engine import planning
 from sparksketch.engine.running import run
 from sparksketch.errors import SketchError, Unscannable
-from sparksketch.rewrite.counting.bounds import KnownBounds
-from sparksketch.rewrite.steps import Question, Refusal, Step, with_subqueries
+from sparksketch.rewrite.steps import Bounds, Question, Refusal, Step, with_subqueries
 from sparksketch.spark.errors import plain_errors, raise_if_cancelled
 from sparksketch.spark.jobs import described_jobs
 
@@ -94,7 +93,7 @@ class Answers:
 
     def __init__(self, plan: Step) -> None:
         self.verdicts: list[Verdict] = []
-        self.bounds = KnownBounds(of_answers={}, of_aggregates={})
+        self.bounds: dict[int, Bounds] = {}  # by the id of a count's column
         self._asked: list[_Asked] = []  # a `WITH` table may be used twice
         self.plan = self._answered(plan)  # Catalyst's, or the same one if nothing was answered
 
@@ -121,10 +120,9 @@ class Answers:
                     found := last.replacement(step, self._answer(last, step)), Question
                 ):
                     last = found
-                self.bounds.of_answers.update(found.bounds)
+                self.bounds.update(found.bounds)
                 self.verdicts += _rewritten(last)
                 return found.plan
-        self.bounds.of_aggregates.update(question.unanswered(step).bounds)
         self.verdicts += _failed(attempt, problems[-1])
         return step
 

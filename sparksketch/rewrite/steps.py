@@ -99,10 +99,6 @@ class Question(ABC):
         """Return this question, and then any others to try in turn if it fails."""
         return [self]
 
-    def unanswered(self, step: Tree) -> Replacement:
-        """Return the step as Spark is to compute it, if the question has failed."""
-        return Replacement(step)
-
     def repeats(self, step: Tree, other: Question, other_step: Tree) -> bool:
         """Say whether an earlier question's answer is this one's too."""
         return False

@@ -51,11 +51,13 @@ def test_a_script_is_cut_at_its_semicolons(script, expected):
     assert [(s.line, s.text.split()[0]) for s in statements_of(script, "f")] == expected
 
 
-def test_only_a_file_loses_the_lines_that_start_with_two_dashes():
-    script = "SET a=\n-- b\n1; SELECT 'c\n-- d\n -- e', /*+ f */\n-- g\n2"
+@pytest.mark.parametrize("version, indented", [("4.1.0", "\n -- e"), ("4.2.0", "")])
+def test_only_a_file_loses_the_lines_that_start_with_two_dashes(monkeypatch, version, indented):
+    monkeypatch.setattr("pyspark.__version__", version)
+    script = "SET a=7d\n-- b\n1; SELECT 'c\n-- d\n -- e\n', /*+ f */\n-- g\n2.5BD"
     setting, query = statements_of(script, "f")
-    assert setting.text.split() == ["SET", "a=", "1"]
-    assert query.text == "SELECT 'c\n -- e', /*+ f */\n    \n2"
+    assert (setting.text, setting.lines) == ("SET a=7d\n1", [1, 3])
+    assert query.text == f"SELECT 'c{indented}\n', /*+ f */\n2.5BD"
     assert "; ".join(s.text for s in statements_of(script, "f", is_file=False)) == script
 
 
@@ -88,10 +90,11 @@ def test_explain_covers_each_statement_and_changes_no_table(spark, run, nightly)
 
 
 def test_the_first_failure_stops_the_run_and_names_its_line(run, tmp_path):
-    (file := tmp_path / "f.sql").write_text("SELECT 11;\n\nSELECT 1,\n nope;\nSELECT 22")
+    (file := tmp_path / "f.sql").write_text("SELECT 11;\n\nSELECT 1,\n-- a\n nope;\nSELECT 22")
     done = run("sql", "--file", file)
     assert (done.code, "11" in done.out, "22" in done.out) == (1, True, False)
     assert done.err.startswith(f"Error: {file}:3: ") and done.err.count("\n") == 1
+    assert "line 5 pos 1" in done.err
 
 
 def test_it_reads_standard_input_and_warns_of_an_undefined_variable(run, lines, monkeypatch):
@@ -103,7 +106,7 @@ def test_it_reads_standard_input_and_warns_of_an_undefined_variable(run, lines, 
 
 def test_spark_says_which_statement_is_the_last_query(spark, run, tmp_path):
     script = f"""CREATE TABLE once (a int) USING parquet LOCATION '{tmp_path}/t'; SELECT 1 a;
-        ${{last}}; FROM range(1) INSERT ${{mode}} once SELECT 1"""
+        ${{last}}; FROM range(1) INSERT ${{mode}} once SELECT 1; SHOW TABLES; CLEAR CACHE"""
     variables = "-d", "mode=INTO", "-d", "last=WITH w AS (SELECT 2 a) SELECT max(a) update FROM w"
     try:
         assert run("sql", script, *variables, "--output", tmp_path / "out").code == 0

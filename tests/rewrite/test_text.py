@@ -4,7 +4,8 @@ import logging
 import random
 
 import pytest
-from helpers import HAS_THETA, bag, rows
+from helpers import HAS_THETA, OLD_SPARK, bag, rows
+from pyspark.errors import AnalysisException
 from pyspark.sql import functions as F
 from rewrite_cases import COUNTS, DECIDING, PRESENTING, make_visits, random_query
 
@@ -156,6 +157,11 @@ WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
             " GROUP BY 1, 2) SELECT * FROM w UNION ALL SELECT * FROM w",
             ["count(DISTINCT u)"],
         ),
+        ("SELECT try_cast(n AS bigint) n, bigint(bigint(n)) m FROM per_group", ["n", "m"]),
+        ("SELECT n FROM per_group LIMIT 0", ["n"]),
+        ("SELECT n FROM per_group TABLESAMPLE (50 PERCENT) REPEATABLE (1)", ["n"]),
+        ("SELECT count(*) n FROM (SELECT g, g + 1 FROM visits GROUP BY g)", ["n"]),
+        ("SELECT count(*) n FROM (SELECT g, stddev(u) FROM visits GROUP BY g)", []),
         ("SELECT DISTINCT n FROM per_group", []),
         ("SELECT sum(n) FROM per_group", []),
     ],
@@ -167,6 +173,50 @@ def test_the_columns_do_not_depend_on_the_kind_of_session(spark, visits, query, 
     ]
     assert ss.sql(query, with_bounds=True).columns == expected
     assert ss.approximate(plain, with_bounds=True).columns == expected
+
+
+def test_dropping_duplicates_makes_a_distinct_count_only_by_every_column(visits):
+    for frame, added in ((visits, 0), (visits.select("g", "u"), 2)):
+        counted = frame.dropDuplicates(["u", "g"]).groupBy("g").count()
+        assert len(ss.approximate(counted, with_bounds=True).columns) == 2 + added
+
+
+@pytest.mark.skipif(OLD_SPARK, reason="it does not keep a cached query")
+def test_a_cached_count_has_bounds_and_is_read_from_the_cache(spark, visits, setting, capsys):
+    query = """WITH w AS (SELECT h, count(DISTINCT u) n, approx_count_distinct(g) a FROM visits
+        GROUP BY h) SELECT * FROM w"""
+    cached = spark.sql(query).cache()
+    try:
+        expected = [(h, n, n, n, a, None, None) for h, n, a in sorted(rows(cached))]
+        with setting("spark.sql.maxPlanStringLength", 200):
+            found = ss.approximate(cached, with_bounds=True)
+        found.explain()
+        assert sorted(rows(found)) == expected and "InMemoryTableScan" in capsys.readouterr().out
+    finally:
+        cached.unpersist()
+
+
+def test_explain_runs_no_short_statement(spark, setting):
+    spark.sql("CREATE DATABASE elsewhere")
+    try:
+        with setting("my.mark", "1"):
+            for statement in ("USE elsewhere", "RESET my.mark"):
+                assert "not a query" in ss.explain(statement)
+            assert (spark.catalog.currentDatabase(), spark.conf.get("my.mark")) == ("default", "1")
+    finally:
+        spark.sql("USE default")
+        spark.sql("DROP DATABASE elsewhere")
+
+
+def test_a_table_is_not_overwritten_from_itself(spark, tmp_path):
+    place = f"USING parquet LOCATION '{tmp_path}/t'"
+    spark.sql(f"CREATE TABLE itself {place} AS SELECT id, id % 2 g FROM range(10)")
+    try:
+        with pytest.raises(AnalysisException, match="overwrite"):
+            ss.sql("INSERT OVERWRITE itself SELECT count(DISTINCT id), g FROM itself GROUP BY g")
+        assert spark.table("itself").count() == 10
+    finally:
+        spark.sql("DROP TABLE itself")
 
 
 def test_no_string_hides_a_count(spark, visits):

@@ -20,7 +20,7 @@ from sparksketch.rewrite.aggregation import (
 )
 from sparksketch.rewrite.counting.distinct_rows import counting_request, with_nulls_counted
 from sparksketch.rewrite.counting.subtotals import within_their_parts
-from sparksketch.rewrite.steps import Bounds, Question, Replacement
+from sparksketch.rewrite.steps import Question, Replacement
 
 
 class Choice(NamedTuple):
@@ -76,17 +76,6 @@ class Counts(Question):
             answer = lowered
         exact_names = [f"m{i}" for i, choice in self.choices.items() if not choice.precision]
         return spliced(self.builder, step, answer, exact_names)
-
-    def unanswered(self, step: Tree) -> Replacement:
-        """Return the step for Spark to compute, with bounds so that the columns stay the same."""
-        calls, bounds = calls_of(step), {}
-        for call in (calls[place] for place in self.choices):
-            unknown = self.builder.null_like(call.tree)
-            for item, column in zip(step.parts("aggregateExpressions"), step.output, strict=True):
-                if item.unaliased.means(call.tree):
-                    bound = column if call.function.name == "Count" else unknown
-                    bounds[column.id] = Bounds(lower=bound, upper=bound)
-        return Replacement(step, bounds)
 
     def repeats(self, step: Tree, other: Question, other_step: Tree) -> bool:
         if type(other) is not Counts or other._precisions != self._precisions:

@@ -27,6 +27,7 @@ from functools import partial
 
 from sparksketch.catalyst.trees import Tree
 from sparksketch.rewrite.aggregation import (
+    APPROXIMATE_COUNT,
     Call,
     Rows,
     calls_of,
@@ -42,15 +43,15 @@ from sparksketch.rewrite.counting.related import Counted, with_related_reasons
 from sparksketch.rewrite.steps import Options, Step
 from sparksketch.sketches.hll.format import MAX_PRECISION
 
-_APPROXIMATE = "HyperLogLogPlusPlus"
-
 
 def distinct_counts(plan: Step, options: Options) -> Step:
     """Give each Aggregate step one question for all of its distinct counts."""
     steps = [step for step in (*plan.below(), plan) if step.tree.name == "Aggregate"]
     calls = {step.tree: calls_of(step.tree) for step in steps}
     found = [(step.tree, *pair) for step in steps for pair in _counts(step, calls[step.tree])]
-    if not found and not any(c.function.name == _APPROXIMATE for cs in calls.values() for c in cs):
+    if not found and not any(
+        c.function.name == APPROXIMATE_COUNT for cs in calls.values() for c in cs
+    ):
         return plan
     exact, shown = traced_counts(plan.tree)
     for column in plan.tree.output if options.exact else ():
@@ -74,7 +75,7 @@ def distinct_counts(plan: Step, options: Options) -> Step:
             return step
         chosen, findings = choices[step.tree], []
         for i, call in enumerate(calls[step.tree]):
-            if call.function.name == _APPROXIMATE:
+            if call.function.name == APPROXIMATE_COUNT:
                 choice = Choice(call.tree.java.sql(), _precision(options, call), "it asks for one")
                 if refusal := _reason_against(choice, reason_for(call), options):
                     findings.append(step.finding([choice.subject], refusal, Counts))

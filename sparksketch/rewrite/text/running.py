@@ -77,6 +77,9 @@ class TextQuery:
             return found, None
         if self._original.isStreaming:
             raise SketchError("it is a stream")
+        # With its rows computed first, Spark would not see that it overwrites its own input.
+        if self._write and not self._formatted.is_accepted(*self._whole):
+            raise SketchError("Spark does not accept the statement")
         if self._plan.has_count_in(self._formatted.tables):
             raise SketchError("an estimate could contradict a distinct count inside a view")
         try:
