@@ -16,11 +16,10 @@ from sparksketch.spark.session import changed_setting
 
 _NODE = re.compile(r"\n([ :]*[+:]- )")
 _UP_TO_AN_ID = re.compile(r"((.*?)#(\d+)L?)(?:, |$)", re.DOTALL)
+_CAST = r"(?:(?:try_)?cast\()"
 # An operator is printed in brackets, so a bigint that starts like this is that call and no more.
-_COUNT = re.compile(
-    r"(?s)(?:(?:try_)?cast\()?(count\(distinct |approx_count_distinct\(|count\().*L$"
-)
-_RENAMED = re.compile(r"(?:(?:try_)?cast\()*(.*?)#(\d+)L(?: as bigint\))* AS ", re.DOTALL)
+_COUNT = re.compile(rf"{_CAST}?(count\(distinct |approx_count_distinct\(|count\().*L$", re.DOTALL)
+_RENAMED = re.compile(rf"{_CAST}*(.*?)#(\d+)L(?: as bigint\))* AS ", re.DOTALL)
 _OF_VALUES = r"count\(distinct |collect_set\("
 _NOT_A_COUNT_OF_ROWS = r"\(distinct |\b(sum|avg|min|max|first|last|median|(approx|collect)_\w+)\("
 _LABELS = ("SubqueryAlias", "View", "ResolvedHint", "Project", "Filter", "CTERelationDef")
@@ -48,6 +47,15 @@ class _Step:
         """The ids of the columns that its inputs, and theirs, mention."""
         own = (re.findall(r"#(\d+)", step.line) for step in self.inputs)
         return set().union(*own, *(step.ids_below for step in self.inputs))
+
+    @cached_property
+    def lists(self) -> tuple[str, str]:
+        """Its list of keys, which only a grouped Aggregate has, and its list of columns."""
+        inside = self.line.partition("[")[2].rpartition("]")[0]
+        keys, between, items = inside.partition("], [")
+        has_new_ids = not self.ids_below.issuperset(re.findall(r" AS [^#]*#(\d+)", keys))
+        is_grouped = self.name == "Aggregate" and between and not has_new_ids
+        return (keys, items) if is_grouped else ("", inside)
 
 
 class PrintedPlan:
@@ -85,8 +93,9 @@ class PrintedPlan:
 
     def plain_counts(self) -> dict[int, bool]:
         """Map the place of each column that is a plain distinct count to whether it is exact."""
-        found, output = self._counts(self._steps[0]), self._output(self._steps[0])
-        return {place: found[column] for place, column in enumerate(output) if column in found}
+        found = self._counts(top := self._steps[0])
+        output = re.findall(r" AS c(\d+)#(\d+)L(?:, |\]$)", top.line)
+        return {int(place): found[column] for place, column in output if column in found}
 
     def _counts(self, step: _Step) -> dict[str, bool]:
         """Map the id of each plain count, up to this step, to whether it is exact."""
@@ -123,9 +132,7 @@ class PrintedPlan:
 
     def _items(self, step: _Step) -> Iterator[_Item]:
         """Cut a step's list. An item ends in an alias with a new id, or is an input's column."""
-        has_keys = step.name == "Aggregate" and "], [" in step.line
-        listed = step.line.partition("], [" if has_keys else "[")[2].rpartition("]")[0]
-        start = 0
+        (_, listed), start = step.lists, 0
         for piece in _UP_TO_AN_ID.finditer(listed):
             _, before, column = piece.groups()
             is_alias = " AS " in before and column not in step.ids_below
@@ -160,7 +167,7 @@ class PrintedPlan:
     def _has_distinct_rows(self, step: _Step) -> bool:
         """Say whether a step only drops repeated rows."""
         if step.name == "Aggregate":
-            keys, _, items = step.line.partition("], [")
+            keys, items = step.lists
             used = set(re.findall(r"#(\d+)", items)) & step.ids_below
             has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|count\(", step.line)
             return not has_calls and used <= set(re.findall(r"#(\d+)", keys))

@@ -158,6 +158,8 @@ WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
             ["count(DISTINCT u)"],
         ),
         ("SELECT try_cast(n AS bigint) n, bigint(bigint(n)) m FROM per_group", ["n", "m"]),
+        ("SELECT count(DISTINCT u) n, concat_ws('], [', max(g), min(g)) FROM visits", ["n"]),
+        ("SELECT g `Order #1, new`, n FROM per_group", ["n"]),
         ("SELECT n FROM per_group LIMIT 0", ["n"]),
         ("SELECT n FROM per_group TABLESAMPLE (50 PERCENT) REPEATABLE (1)", ["n"]),
         ("SELECT count(*) n FROM (SELECT g, g + 1 FROM visits GROUP BY g)", ["n"]),
