@@ -34,12 +34,8 @@ def _pairs(context: click.Context, option: click.Parameter, given: Sequence[str]
         callback=_pairs,
         help="The text for ${NAME}.",
     ),
-    many(
-        *("--conf", "--hiveconf", "settings"),
-        metavar="KEY=VALUE",
-        callback=_pairs,
-        help="A setting of Spark's.",
-    ),
+    many("--conf", metavar="KEY=VALUE", callback=_pairs, help="A setting of Spark's."),
+    many("--hiveconf", metavar="KEY=VALUE", callback=_pairs, help="The same; it overrides -d."),
     many("--view", metavar="NAME=PATH", help="Make the files at a path a table of this name."),
     *FORMAT,
     EXACT,
@@ -55,7 +51,8 @@ def sql(
     given: str | None,
     file: str | None,
     variables: dict[str, str],
-    settings: dict[str, str],
+    conf: dict[str, str],
+    hiveconf: dict[str, str],
     view: list[str],
     explain: bool,
     **options: Any,
@@ -66,7 +63,7 @@ def sql(
     if len(texts) + (file is not None) > 1 or not (texts or file or is_piped):
         raise click.UsageError("Give one of QUERY, -e, --file and standard input.")
     views = _views(view)
-    out.run.needs_catalog, out.run.settings = True, settings
+    out.run.needs_catalog, out.run.settings = True, conf | hiveconf
     name = "SQL" if texts else "stdin" if file in (None, _STANDARD_INPUT) else str(file)
     script = texts[0] if texts else _read(out.run, file or _STANDARD_INPUT, name)
     from sparksketch.cli.scripts import statements_of
@@ -74,7 +71,7 @@ def sql(
     statements = statements_of(script, name, is_file=not texts)
     if not statements and not file:
         raise click.UsageError("Give one of QUERY, -e, --file and standard input.")
-    out.run.set_all(variables)
+    out.run.set_all({key: text for key, text in variables.items() if key not in hiveconf})
     from sparksketch.cli.script_run import ScriptRun
 
     place = None if texts and len(statements) == 1 else name

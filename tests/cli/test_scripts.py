@@ -104,6 +104,13 @@ def test_it_reads_standard_input_and_warns_of_an_undefined_variable(run, lines, 
     assert "${dya} is not defined" in run("sql", "-e", "SELECT '${dya}'").err
 
 
+def test_a_variable_overrides_conf_but_not_hiveconf(lines):
+    settings = "--conf", "spark.my.a=conf", "--hiveconf", "my.b=hiveconf"
+    variables = "-d", "spark.my.a=variable", "-d", "my.b=variable"
+    query = "SELECT '${spark.my.a}' a, '${my.b}' b"
+    assert lines("sql", *settings, *variables, query) == [{"a": "variable", "b": "hiveconf"}]
+
+
 def test_spark_says_which_statement_is_the_last_query(spark, run, tmp_path):
     script = f"""CREATE TABLE once (a int) USING parquet LOCATION '{tmp_path}/t'; SELECT 1 a;
         ${{last}}; FROM range(1) INSERT ${{mode}} once SELECT 1; SHOW TABLES; CLEAR CACHE"""
