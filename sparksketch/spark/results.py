@@ -8,24 +8,22 @@ one, until the result is dropped or the session ends, and else on the executors.
 from __future__ import annotations
 
 import uuid
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyspark
-from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from sparksketch.arrow.buffers import as_batch, columns_of
 from sparksketch.naming import backticked
+from sparksketch.spark import remote_caches
 from sparksketch.spark.jvm import elements, frame_of, in_session, jvm_class
 from sparksketch.spark.session import is_classic, keeping_the_active_session, with_session_tags
 from sparksketch.spark.shipping import PROBLEM, raise_problem, ship
-from sparksketch.spark.types import arrow_type, has_arrow_form, nullable, spark_type
+from sparksketch.spark.types import arrow_type, needs_restoring, nullable, spark_type
 
 SMALL_BYTES = 8 << 20
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical"
@@ -63,10 +61,10 @@ def cache_on_executors(frame: DataFrame, *, repeatable: bool) -> DataFrame:
 
     If an executor is lost, a `repeatable` frame computes the missing part again; any other fails.
     """
+    if not is_classic(frame.sparkSession):
+        return remote_caches.persisted(frame) if repeatable else remote_caches.checkpointed(frame)
     if not repeatable:
         return frame.localCheckpoint()
-    if not is_classic(frame.sparkSession):
-        return _cached(frame)
     # A local checkpoint that never cuts its lineage. Unlike with `persist`, the rows are not
     # encoded as columns, and Spark frees them when the last DataFrame that uses them is gone.
     result = frame.localCheckpoint(eager=False)
@@ -82,9 +80,9 @@ def cache_with_totals(
     name = f"sparksketch-{uuid.uuid4()}"
     if not is_classic(rows.sparkSession):
         observation = Observation(name)
-        cached = _cached(narrow(rows.observe(observation, total.alias("total"))))
+        cached = remote_caches.persisted(narrow(rows.observe(observation, total.alias("total"))))
         cached.count()  # a checkpoint would not report what it observed
-        return cached.localCheckpoint(), observation.get.get("total")
+        return remote_caches.checkpointed(cached), observation.get.get("total")
     narrowed = narrow(rows.observe(name, total))
     result = cache_on_executors(narrowed, repeatable=repeatable)
     if repeatable:
@@ -117,12 +115,13 @@ def materialize(
 def placed(frame: DataFrame, size: int, *, repeatable: bool) -> DataFrame:
     """Move a cached result of `size` bytes to the driver if it is small, or tell Spark its size."""
     classic = is_classic(frame.sparkSession)
-    if size <= SMALL_BYTES and (classic or has_arrow_form(frame.schema)):
+    if size <= SMALL_BYTES and (classic or not needs_restoring(frame.schema)):
         return on_driver(frame)
     if not classic:
         if repeatable:
             return frame
-        frame = _cached(frame)  # a checkpoint has only its source's estimate, and a cache its size
+        # A checkpoint has only its source's estimate, and a cache has its own size.
+        frame = remote_caches.persisted(frame)
         frame.count()
         return frame
     if not repeatable and frame.sparkSession.sparkContext.getCheckpointDir():
@@ -208,18 +207,6 @@ def _with_size(frame: DataFrame, size: int) -> DataFrame:
     session, _, *rest = elements(plan.otherCopyArgs())
     rebuild = jvm_class(spark, plan.getClass().getName())
     return frame_of(spark, rebuild(*first, session, _option(spark, statistics), *rest))
-
-
-def _cached(frame: Any) -> DataFrame:
-    """Persist a frame on Spark Connect for as long as the client has a DataFrame made from it."""
-    result = frame.persist().select("*")
-    weakref.finalize(result._plan, _release, frame).atexit = False
-    return result
-
-
-def _release(frame: DataFrame) -> None:
-    with suppress(PySparkException):  # the session has ended, and its cache with it
-        frame.unpersist()
 
 
 def _checkpointed(frame: DataFrame) -> DataFrame:
