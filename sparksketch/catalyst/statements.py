@@ -16,6 +16,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.sql_formatter import SQLStringFormatter
 
+from sparksketch.catalyst.lexing import without_comments
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.spark.errors import SPARK_ERRORS, raise_if_cancelled
 from sparksketch.spark.jvm import jvm_class
@@ -109,7 +110,7 @@ def _is_query_on_connect(text: str, run: Callable[[str], Any]) -> bool:
 
 
 def _without_semicolon(text: str) -> str:
-    return re.sub(r";(?>[\s;]|--.*|/\*(?s:.*?)\*/)*+$", "", text)
+    return text[: len(without_comments(text).rstrip("; "))]
 
 
 def analysed_write(builder: Builder, text: str, arguments: Arguments) -> Tree | None:

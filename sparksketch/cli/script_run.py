@@ -83,7 +83,11 @@ class ScriptRun:
         is_assignment = statement.opening.startswith("SET ") and "=" in statement.text
         if result.columns and not is_assignment:
             names = unique_names((name, True) for name in result.columns)
-            self.out.emit(result.toDF(*names), amounts=False, saves=saves)
+            result = result.toDF(*names)
+            is_cut_short = self.out.emit(result, amounts=False, saves=saves)
+            if is_cut_short and not saves:  # a later row may fail, as a check by assert_true does
+                self.out.run.resume_progress()
+                result.write.save(format="noop", mode="overwrite")
 
     def _check_output(self, more: Sequence[Source]) -> None:
         read = [place for source in (*self._sources, *more) for place in source.locations()]
@@ -149,7 +153,10 @@ class ScriptRun:
                     self._registered[place] = source
             work()
 
-        with_needed_columns(attempt, *self._sources)
+        if statement.may_write_twice:  # a second attempt would repeat the writes of the first
+            attempt(*(source.reopen() or source for source in self._sources))
+        else:
+            with_needed_columns(attempt, *self._sources)
 
     def _narrowed(self, text: str) -> list[Source]:
         """Plan a query on the views' outlines, and return each with only the files it needs."""

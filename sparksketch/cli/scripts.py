@@ -5,26 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
-from sqlglot.dialects.spark import Spark
-from sqlglot.errors import TokenError
-from sqlglot.tokens import Token, TokenType
-
+from sparksketch.catalyst.lexing import Word, words_of
 from sparksketch.errors import SketchError
 from sparksketch.spark.session import is_dropped_from_scripts
 
 # `END IF` and the like close what their second word opened, which we do not count.
-_ENDS_OF_OTHER_BLOCKS = {"IF", "WHILE", "LOOP", "REPEAT", "FOR"}
+_ENDS_OF_OTHER_BLOCKS = {"IF", "WHILE", "LOOP", "REPEAT", "FOR", "CASE"}
+_BEFORE_A_BLOCK = {";", ":", "BEGIN", "ATOMIC", "THEN", "ELSE", "DO", "LOOP", "REPEAT"}
+_RUN_OTHERS = {"BEGIN", "EXECUTE", "CALL", "$"}  # the last opens a variable, which may be anything
 _FOR_THE_SESSION = re.compile(
     r"(SET|RESET|USE|DECLARE) |(CREATE (OR REPLACE )?|DROP )(GLOBAL )?TEMP(ORARY)? (VIEW|FUNCTION) "
 )
-
-
-class _Tokenizer(Spark.Tokenizer):
-    """Spark's tokens, with none skipped after a word such as SHOW."""
-
-    COMMANDS: ClassVar[set[TokenType]] = set()
 
 
 class ScriptStatement(NamedTuple):
@@ -33,6 +26,7 @@ class ScriptStatement(NamedTuple):
     text: str  # without the comments before it, or its semicolon
     lines: Sequence[int]  # the number in the script of each line of the text
     opening: str  # its first words in upper case, each followed by a space
+    may_write_twice: bool  # so that it can fail after it has changed a table
 
     @property
     def line(self) -> int:
@@ -59,38 +53,46 @@ def statements_of(script: str, name: str, is_file: bool = True) -> list[ScriptSt
     lines = dict(enumerate(script.split("\n"), 1))
     numbers = [n for n, line in lines.items() if not (is_file and is_dropped_from_scripts(line))]
     script = "\n".join(lines[number] for number in numbers)
-    tokenizer = _Tokenizer(dialect="spark")
-    try:
-        # For Spark, a comment goes on after a line that ends in a backslash.
-        tokens = tokenizer.tokenize(script.replace("\\\n", "  "))
-    except TokenError:
-        read = tokenizer.tokens[-1].end + 1 if tokenizer.tokens else 0
-        line = numbers[script.count("\n", 0, len(script) - len(script[read:].lstrip()))]
-        raise SketchError(f"{name}:{line}: a quote or a comment is not closed") from None
-    found = _cut(script, numbers, tokens)
+    words = list(words_of(script, hints_nest=True))
+    if words and words[-1].is_unclosed:
+        line = numbers[script.count("\n", 0, words[-1].start)]
+        raise SketchError(f"{name}:{line}: a quote or a comment is not closed")
+    found = _cut(script, numbers, words)
     return list(takewhile(lambda statement: statement.opening not in ("EXIT ", "QUIT "), found))
 
 
-def _cut(script: str, numbers: Sequence[int], tokens: list[Token]) -> Iterator[ScriptStatement]:
-    words: list[str] = []
-    start = counted = depth = line = 0
-    for token in [*tokens, Token(TokenType.SEMICOLON, ";", start=len(script), end=len(script))]:
-        if token.token_type != TokenType.SEMICOLON or (depth > 0 and token.start < len(script)):
-            start = start if words else token.start
-            words.append(script[token.start : token.end + 1].upper())
-            depth += _change_of_depth(words)
-        elif words:
+def _cut(script: str, numbers: Sequence[int], words: Sequence[Word]) -> Iterator[ScriptStatement]:
+    taken: list[str] = []
+    start = counted = depth = line = since_semicolon = 0
+    for word in [*words, Word(";", len(script))]:
+        if word.text == ";" and taken[:1] == ["BEGIN"]:
+            depth += _change_of_depth(taken[since_semicolon:])
+            since_semicolon = len(taken) + 1
+        if word.text != ";" or (depth > 0 and word.start < len(script)):
+            start = start if taken else word.start
+            taken.append(word.text.upper())
+        elif taken:
             line, counted = line + script.count("\n", counted, start), start
-            text = script[start : token.start]
-            lines = numbers[line : line + text.count("\n") + 1]
-            yield ScriptStatement(text, lines, " ".join([*words[:6], ""]))
-            words, depth = [], 0
+            text = script[start : word.start]
+            yield ScriptStatement(
+                text=text,
+                lines=numbers[line : line + text.count("\n") + 1],
+                opening=" ".join([*taken[:6], ""]),
+                may_write_twice=taken[0] in _RUN_OTHERS or taken.count("INSERT") > 1,
+            )
+            taken, depth, since_semicolon = [], 0, 0
 
 
-def _change_of_depth(words: list[str]) -> int:
-    """Return 1 if the latest word opens a block of a `BEGIN … END`, and -1 if it closes one."""
-    if words[0] != "BEGIN" or words[-2:-1] == ["."]:
-        return 0
-    if words[-2:-1] == ["END"] and words[-1] in (*_ENDS_OF_OTHER_BLOCKS, "CASE"):
-        return int(words[-1] != "CASE")
-    return {"BEGIN": 1, "CASE": 1, "END": -1}.get(words[-1], 0)
+def _change_of_depth(words: Sequence[str]) -> int:
+    """Count the blocks that the words between two semicolons open, less any that they close.
+
+    BEGIN and END can be the names of columns, so they count only where a statement can start.
+    """
+    if words and words[0] == "END":
+        return -_ENDS_OF_OTHER_BLOCKS.isdisjoint(words[1:2])
+    is_handler = {"DECLARE", "HANDLER"}.issubset(words)
+    return sum(
+        (is_handler or before in _BEFORE_A_BLOCK) and after not in ("END", "WHEN", "ELSE")
+        for before, word, after in zip([";", *words], words, words[1:], strict=False)
+        if word == "BEGIN" and (after.isidentifier() or after[0] in "($")
+    )

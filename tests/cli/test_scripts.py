@@ -5,7 +5,7 @@ import json
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import write
+from helpers import OLD_SPARK, write
 
 from sparksketch.cli.scripts import statements_of
 from sparksketch.errors import SketchError
@@ -41,6 +41,14 @@ def nightly(spark, tmp_path):
             "BEGIN IF a THEN b CASE c END; END IF; CASE d; END CASE; END;\ne",
             [(1, "BEGIN"), (2, "e")],
         ),
+        ("BEGIN SELECT begin, end FROM t; SELECT 1 end; END;\ne", [(1, "BEGIN"), (2, "e")]),
+        ("BEGIN x: BEGIN SELECT begin b; END x; END;\ne", [(1, "BEGIN"), (2, "e")]),
+        (
+            "BEGIN DECLARE EXIT HANDLER FOR c BEGIN d; END; f; END;\ne",
+            [(1, "BEGIN"), (2, "e")],
+        ),
+        ("/*/* a */ DROP TABLE b; */ c; /* d /* e */*/ f", [(1, "c"), (1, "f")]),
+        ("a AS $$ b; ' $$; c {# d; e #}", [(1, "a"), (1, "c"), (1, "e")]),
         ("a; -- b\\\nc;\nd", [(1, "a"), (3, "d")]),
         ("-- C:\\\na;\n/*\n-- */\nb; */ c", [(2, "a"), (5, "c")]),
         ("a; Exit; b", [(1, "a")]),
@@ -123,3 +131,22 @@ def test_spark_says_which_statement_is_the_last_query(spark, run, tmp_path):
         assert not list(tmp_path.glob("no/*"))
     finally:
         spark.sql("DROP TABLE IF EXISTS once")
+
+
+@pytest.mark.skipif(OLD_SPARK, reason="it has no blocks")
+def test_a_block_that_needs_a_later_files_column_writes_once(spark, run, setting, tmp_path):
+    write(tmp_path / "data" / "a.parquet", u=[1])
+    write(tmp_path / "data" / "b.parquet", u=[2], channel=["web"])
+    script = f"""CREATE TABLE once (a int) USING parquet LOCATION '{tmp_path}/t';
+        BEGIN INSERT INTO once VALUES (1); SELECT max(channel) FROM t; END"""
+    try:
+        with setting("spark.sql.scripting.enabled", "true"):
+            done = run("sql", script, f"--view=t={tmp_path}/data")
+        assert (done.code, "web" in done.out, spark.table("once").count()) == (0, True, 1)
+    finally:
+        spark.sql("DROP TABLE IF EXISTS once")
+
+
+def test_a_check_fails_though_its_row_is_not_printed(run):
+    done = run("sql", "SELECT assert_true(id < 4000, 'too late') FROM range(5000); SELECT 7777")
+    assert (done.code, "too late" in done.err, "7777" in done.out) == (1, True, False)

@@ -55,6 +55,7 @@ def test_a_count_that_is_only_shown_is_replaced(query):
                 *("ORDER BY 3 LIMIT 1", "ORDER BY ALL LIMIT 1", "ORDER BY `N` OFFSET 1"),
                 *('ORDER BY "n" LIMIT 1', "SORT BY n LIMIT 1", "ORDER BY ? LIMIT 1", "${rest}"),
                 *("ORDER BY rand(1)", "WITH ROLLUP", "UNION SELECT 1, 2, 3", "|> WHERE n > 5"),
+                "/*/* a */ -- */ HAVING n = 300",
                 *("QUALIFY rank() OVER (ORDER BY n) = 1", "ORDER BY IDENTIFIER('n') LIMIT 1"),
             )
         ),
@@ -224,6 +225,19 @@ def test_a_table_is_not_overwritten_from_itself(spark, tmp_path):
 def test_no_string_hides_a_count(spark, visits):
     query = r"SELECT count(DISTINCT h) FILTER (WHERE ':(' > '') n, 'a\n+- b' x FROM visits"
     assert rows(ss.sql(query, with_bounds=True)) == [(2, 2, 2, "a\n+- b")]
+
+
+def test_a_missing_count_has_no_bounds(spark, visits):
+    query = """SELECT n FROM range(9, 10)
+        LEFT JOIN (SELECT h, count(DISTINCT u) n FROM visits GROUP BY h) ON id = h"""
+    assert rows(ss.sql(query, with_bounds=True)) == [(None, None, None)]
+
+
+def test_an_interval_beside_a_count_keeps_its_type(spark, visits):
+    day = "date_add(DATE'2026-01-01', int(g))"
+    query = f"SELECT h, count(DISTINCT g), max({day}) - min({day}) FROM visits GROUP BY h"
+    found, expected = ss.sql(query), spark.sql(query)
+    assert (bag(found), found.dtypes) == (bag(expected), expected.dtypes)
 
 
 def test_a_dataframe_is_said_once_to_be_left_alone(on_connect, visits, caplog):

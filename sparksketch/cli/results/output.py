@@ -78,8 +78,8 @@ class Output:
         amounts: bool = True,
         utc: bool = False,
         saves: bool = True,
-    ) -> None:
-        """Save or print the result. Call `check` first.
+    ) -> bool:
+        """Save or print the result, and say whether a table was cut short. Call `check` first.
 
         `order` is how many leading columns to sort by, for display. With `amounts` off, every
         column is the user's data. `utc` shows instants in UTC and not in the session's zone.
@@ -88,7 +88,7 @@ class Output:
         if self._destination is not None and saves:
             self._destination.save(result)
             if not self.as_json:
-                return
+                return False
         lines = json_lines(result, order, None if self.as_json else TABLE_ROWS + 1, utc=utc)
         if self.as_json:
             for number, line in enumerate(lines):
@@ -96,7 +96,7 @@ class Output:
                     self.run.end_progress()
                 sys.stdout.buffer.write(line.encode() + b"\n")
             sys.stdout.buffer.flush()
-            return
+            return False
         kinds = (
             [(f.name, str(f.type)) for f in result.schema] if is_arrow(result) else result.dtypes
         )
@@ -107,6 +107,7 @@ class Output:
         print_table([name for name, _ in kinds], rows[:TABLE_ROWS], amounts=counted, bars=bars)
         if len(rows) > TABLE_ROWS:
             self.run.say(f"These are the first {TABLE_ROWS:,} rows; --json or --output gives all.")
+        return len(rows) > TABLE_ROWS
 
 
 def _may_match(path: str, pattern: str) -> bool:

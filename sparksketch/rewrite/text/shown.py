@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
@@ -38,9 +37,7 @@ def with_shown_counts_sketched(
     """Rewrite a query, whose result has these columns. Raise SketchError if it cannot be read."""
     if "|>" in tokens.words:
         raise SketchError("it has pipe operators, which SQLGlot turns into another query")
-    if re.search(r"--.*\\\n", tokens.statement.text):
-        raise SketchError("a comment ends in a backslash, which Spark and SQLGlot read differently")
-    reader = Reader(tokens.statement.text)
+    reader = Reader(tokens.bare_text)
     for word in tokens.unread_words(reader.names_of_counts, reader.name_positions):
         raise SketchError(f"SQLGlot does not take {word} for the name of a count")
     exact, shown = traced_counts(reader.plan)

@@ -50,6 +50,6 @@ def bounds(column: str, precision: int) -> list[str]:
     error = _Z / certain**0.5
     lower = f"greatest({certain}, floor({column} / {1 + error}D))"
     return [
-        f"IF({column} < {certain}, {column}, {b})"
+        f"IF({column} >= {certain}, {b}, {column})"
         for b in (lower, f"ceil({column} / {1 - error}D)")
     ]

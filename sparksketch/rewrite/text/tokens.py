@@ -10,6 +10,7 @@ import sqlglot
 from sqlglot.errors import SqlglotError
 from sqlglot.tokens import TokenType
 
+from sparksketch.catalyst.lexing import without_comments
 from sparksketch.catalyst.statements import Arguments
 from sparksketch.errors import SketchError
 
@@ -48,13 +49,14 @@ class Tokens:
 
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
+        self.bare_text = without_comments(statement.text)
         try:
-            self._tokens = sqlglot.tokenize(statement.text, "spark")
+            self._tokens = sqlglot.tokenize(self.bare_text, "spark")
         except SqlglotError:
             raise SketchError("SQLGlot cannot parse it") from None
         self._depths = list(accumulate(_NESTING.get(t.token_type, 0) for t in self._tokens))
         # As written, so that a string or a quoted name never passes for a keyword.
-        self.words = [statement.text[t.start : t.end + 1].upper() for t in self._tokens]
+        self.words = [self.bare_text[t.start : t.end + 1].upper() for t in self._tokens]
 
     def _between(self, first: int, last: int) -> range:
         return range(self._tokens[first].start, self._tokens[last].end + 1)
