@@ -21,7 +21,13 @@ _CAST = r"(?:(?:try_)?cast\()"
 _COUNT = re.compile(rf"{_CAST}?(count\(distinct |approx_count_distinct\(|count\().*L$", re.DOTALL)
 _RENAMED = re.compile(rf"{_CAST}*(.*?)#(\d+)L(?: as bigint\))* AS ", re.DOTALL)
 _OF_VALUES = r"count\(distinct |collect_set\("
-_NOT_A_COUNT_OF_ROWS = r"\(distinct |\b(sum|avg|min|max|first|last|median|(approx|collect)_\w+)\("
+# Spark's aggregates other than `count`, since a printed call does not show its kind.
+_OTHER_AGGREGATES = (
+    r"(try_)?(sum|avg)|mean|product|(min|max)(_by)?|(any|first|last)(_value)?|some|every|median"
+    r"|mode|(bit|bool)_(and|or|xor)|count_(if|min_sketch)|corr|kurtosis|skewness|variance|listagg"
+    r"|(approx_|collect_|covar_|histogram_|percentile|regr_|std|var_|\w+_agg)\w*"
+)
+_NOT_A_COUNT_OF_ROWS = rf"\(distinct |\b({_OTHER_AGGREGATES})\("
 _LABELS = ("SubqueryAlias", "View", "ResolvedHint", "Project", "Filter", "CTERelationDef")
 
 

@@ -165,6 +165,10 @@ WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
         ("SELECT n FROM per_group TABLESAMPLE (50 PERCENT) REPEATABLE (1)", ["n"]),
         ("SELECT count(*) n FROM (SELECT g, g + 1 FROM visits GROUP BY g)", ["n"]),
         ("SELECT count(*) n FROM (SELECT g, stddev(u) FROM visits GROUP BY g)", []),
+        *(
+            (f"SELECT count(*) n, {call} FROM (SELECT DISTINCT g, u FROM visits)", [])
+            for call in ("count_if(u > 9)", "max_by(g, u)", "percentile(u, 0.5)", "bool_or(g = 1)")
+        ),
         ("SELECT DISTINCT n FROM per_group", []),
         ("SELECT sum(n) FROM per_group", []),
     ],
