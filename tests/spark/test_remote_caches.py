@@ -3,7 +3,6 @@
 import gc
 import subprocess
 import sys
-import time
 
 import pytest
 from pyspark.errors import PySparkException
@@ -29,8 +28,9 @@ def only_on_connect(connect):
         pytest.skip("needs Spark Connect")
 
 
-def comes_true(condition):
-    return any(condition() or time.sleep(0.1) for _ in range(600))
+def ask_again(spark):
+    gc.collect()
+    remote_caches.checkpointed(spark.range(1))
 
 
 def test_a_program_that_never_stops_its_session_exits(spark):
@@ -42,25 +42,30 @@ def test_a_program_that_never_stops_its_session_exits(spark):
 def test_a_cache_lasts_as_long_as_a_frame_that_is_made_from_it(spark):
     frame = spark.range(31)
     later = remote_caches.persisted(frame).where("id > 0")
-    gc.collect()
+    ask_again(spark)
     assert later.count() == 30 and frame.storageLevel.useMemory
     del later
+    ask_again(spark)
+    assert not frame.storageLevel.useMemory
+
+
+@pytest.mark.parametrize("through_sql", [False, True])
+def test_a_checkpoint_lasts_as_long_as_a_frame_that_is_made_from_it(spark, setting, through_sql):
+    with setting("spark.connect.session.planCache.enabled", "false"):
+        later = remote_caches.checkpointed(spark.range(31))
+        on_server = type(later)(later._plan._child, spark)  # which does not hold the rows
+        later = spark.sql("SELECT * FROM {r}", r=later) if through_sql else later.where("id >= 0")
+        ask_again(spark)
+        assert later.count() == on_server.count() == 31
+        del later
+        ask_again(spark)
+        with pytest.raises(PySparkException):
+            on_server.count()
+
+
+def test_a_cache_that_cannot_be_freed_fails_no_later_question(spark):
+    spark.range(32).createTempView("short_lived")
+    remote_caches.persisted(spark.table("short_lived").where("id > 0"))
+    spark.catalog.dropTempView("short_lived")
     gc.collect()
-    assert comes_true(lambda: not frame.storageLevel.useMemory)
-
-
-def test_a_checkpoint_lasts_as_long_as_a_frame_that_is_made_from_it(spark):
-    later = remote_caches.checkpointed(spark.range(31)).where("id > 0")
-    kept = type(later)(later._plan._child._child, spark)  # which does not hold the rows
-
-    def is_gone():
-        try:
-            return not kept.count()
-        except PySparkException:
-            return True
-
-    gc.collect()
-    assert later.count() == 30 and not is_gone()
-    del later
-    gc.collect()
-    assert comes_true(is_gone)
+    assert remote_caches.checkpointed(spark.range(3)).count() == 3
