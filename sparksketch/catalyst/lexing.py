@@ -29,8 +29,8 @@ class Word(NamedTuple):
 def words_of(text: str, *, hints_nest: bool = False) -> Iterator[Word]:
     """Yield all that is not a comment, up to the first word that `is_unclosed`.
 
-    For Spark's parser, a hint's end also ends a comment around it. When `spark-sql` cuts a script
-    it does not, and `hints_nest` asks for that.
+    For Spark's parser, a hint's end also ends a comment around it. With `hints_nest` it does not,
+    so that no part of a statement that is commented out can run.
     """
     marks = re.compile(r"/\*|\*/" if hints_nest else r"/\*(?!\+)|\*/")
     position = 0

@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
 
 import sparksketch as ss
 from sparksketch.catalyst.statements import is_query, rows_of
@@ -21,9 +23,16 @@ from sparksketch.errors import SketchError
 from sparksketch.naming import backticked, unique_names
 from sparksketch.sources.narrowing import narrowed
 from sparksketch.sources.source import FrameSource, Source
+from sparksketch.spark.columns import quoted
 from sparksketch.spark.errors import SPARK_ERRORS, explain, has_class, unless_spark_fails
+from sparksketch.spark.types import nested_types
 
 _VARIABLE = re.compile(r"\$\{(?:hivevar:|hiveconf:)?([\w.]+)\}")
+
+
+class _View(NamedTuple):
+    source: Source
+    plan_hash: int | None
 
 
 class ScriptRun:
@@ -42,7 +51,7 @@ class ScriptRun:
         script = "\n".join(statement.text for statement in statements)
         inputs = out.inputs
         self._sources = [inputs.all_numbers(inputs.open([p]), script) for p in views.values()]
-        self._registered: list[Source | None] = [None] * len(views)
+        self._registered: dict[str, _View] = {}
         inputs.refuse_unused_options()
 
     def run(self) -> None:
@@ -87,7 +96,7 @@ class ScriptRun:
             is_cut_short = self.out.emit(result, amounts=False, saves=saves)
             if is_cut_short and not saves:  # a later row may fail, as a check by assert_true does
                 self.out.run.resume_progress()
-                result.write.save(format="noop", mode="overwrite")
+                _compute_whole(result)
 
     def _check_output(self, more: Sequence[Source]) -> None:
         read = [place for source in (*self._sources, *more) for place in source.locations()]
@@ -147,24 +156,56 @@ class ScriptRun:
             self._sources = list(sources)
             # A later statement may need other files, so only a lone one narrows the views.
             shown = self._narrowed(statement.text) if len(self.statements) == 1 else sources
-            for place, (name, source) in enumerate(zip(self.views, shown, strict=True)):
-                if source is not self._registered[place]:  # the script may have replaced it
-                    source.frame.createOrReplaceTempView(backticked(name))
-                    self._registered[place] = source
+            for name, source in zip(self.views, shown, strict=True):
+                self._register(name, source)
+            if not statement.may_write_twice:
+                work()
+
+        if statement.may_write_twice:  # it gets one attempt, since another would repeat its writes
+            self._sources = [_with_columns_named_in(statement.text, s) for s in self._sources]
+        with_needed_columns(attempt, *self._sources)
+        if statement.may_write_twice:
             work()
 
-        if statement.may_write_twice:  # a second attempt would repeat the writes of the first
-            attempt(*(source.reopen() or source for source in self._sources))
-        else:
-            with_needed_columns(attempt, *self._sources)
+    def _register(self, name: str, source: Source) -> None:
+        """Make the source a view, unless the script has since replaced or dropped that view."""
+        old = self._registered.get(name)
+        if not old or (source is not old.source and self._plan_hash(name) == old.plan_hash):
+            source.frame.createOrReplaceTempView(backticked(name))
+            self._registered[name] = _View(source=source, plan_hash=self._plan_hash(name))
+
+    def _plan_hash(self, view: str) -> int | None:
+        with unless_spark_fails():
+            return self.spark.table(backticked(view)).semanticHash()
+        return None
 
     def _narrowed(self, text: str) -> list[Source]:
         """Plan a query on the views' outlines, and return each with only the files it needs."""
         if self._sources and not hidden_plan_reason(self.spark):
-            self._registered = [None] * len(self.views)
+            self._registered = {}
             for name, source in zip(self.views, self._sources, strict=True):
                 source.outline.createOrReplaceTempView(backticked(name))
             with unless_spark_fails():  # the run itself reports a faulty query
                 if (query := rows_of(Builder(self.spark), text)) is not None:
                     return [narrowed(source, query) for source in self._sources]
         return self._sources
+
+
+def _compute_whole(result: DataFrame) -> None:
+    # No format takes a calendar interval, not even this one, which keeps nothing.
+    columns = [
+        quoted(n).cast("string") if "interval" in kind else quoted(n) for n, kind in result.dtypes
+    ]
+    result.select(*columns).write.save(format="noop", mode="overwrite")
+
+
+def _with_columns_named_in(text: str, source: Source) -> Source:
+    """Return the source with the columns of all its files, if the text names one that it lacks."""
+    wider = source.with_every_column()
+    lacking = "|".join(map(re.escape, _field_names(wider) - _field_names(source)))
+    return wider if lacking and re.search(rf"(?i)(?<!\w)({lacking})(?!\w)|\$\{{", text) else source
+
+
+def _field_names(source: Source) -> set[str]:
+    kinds = nested_types(source.whole.schema)
+    return {name for kind in kinds if isinstance(kind, T.StructType) for name in kind.names}

@@ -11,9 +11,15 @@ from sparksketch.catalyst.lexing import Word, words_of
 from sparksketch.errors import SketchError
 from sparksketch.spark.session import is_dropped_from_scripts
 
-# `END IF` and the like close what their second word opened, which we do not count.
-_ENDS_OF_OTHER_BLOCKS = {"IF", "WHILE", "LOOP", "REPEAT", "FOR", "CASE"}
-_BEFORE_A_BLOCK = {";", ":", "BEGIN", "ATOMIC", "THEN", "ELSE", "DO", "LOOP", "REPEAT"}
+_WORDS = r"(?>CASE .*? END |\S+ )*?"
+_CONDITION = r"(?:SQLSTATE (?:VALUE )?|NOT )?\S+ (?:\. \S+ )*"
+# What can come before a statement in a block, such as `outer: BEGIN` or `WHILE n < 3 DO`.
+_HEADING = re.compile(
+    rf"(?:\S+ : )?(?:(?P<block>BEGIN )(?:NOT )?(?:ATOMIC )?|(?:ELSE|LOOP|REPEAT) "
+    rf"|(?:IF|ELSEIF|CASE|WHEN) {_WORDS}THEN |(?:WHILE|FOR) {_WORDS}DO "
+    rf"|DECLARE \S+ HANDLER FOR {_CONDITION}(?:, {_CONDITION})*)"
+)
+_END_OF_A_BLOCK = re.compile(r"END (?!(?:IF|WHILE|LOOP|REPEAT|FOR|CASE) )")
 _RUN_OTHERS = {"BEGIN", "EXECUTE", "CALL", "$"}  # the last opens a variable, which may be anything
 _FOR_THE_SESSION = re.compile(
     r"(SET|RESET|USE|DECLARE) |(CREATE (OR REPLACE )?|DROP )(GLOBAL )?TEMP(ORARY)? (VIEW|FUNCTION) "
@@ -88,11 +94,8 @@ def _change_of_depth(words: Sequence[str]) -> int:
 
     BEGIN and END can be the names of columns, so they count only where a statement can start.
     """
-    if words and words[0] == "END":
-        return -_ENDS_OF_OTHER_BLOCKS.isdisjoint(words[1:2])
-    is_handler = {"DECLARE", "HANDLER"}.issubset(words)
-    return sum(
-        (is_handler or before in _BEFORE_A_BLOCK) and after not in ("END", "WHEN", "ELSE")
-        for before, word, after in zip([";", *words], words, words[1:], strict=False)
-        if word == "BEGIN" and (after.isidentifier() or after[0] in "($")
-    )
+    text = "".join(f"{word if word.isidentifier() else word[0]} " for word in words)
+    opened = position = 0
+    while heading := _HEADING.match(text, position):
+        opened, position = opened + bool(heading["block"]), heading.end()
+    return opened - bool(_END_OF_A_BLOCK.match(text, position))

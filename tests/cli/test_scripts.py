@@ -20,6 +20,8 @@ SELECT 'a;b' AS `c;d` /* ; /* ; */ ; */;;
 SELECT n, '${hivevar:day}' AS day, '${hiveconf:my.zone}' AS zone FROM totals;
 DROP VIEW large
 """
+OWN_VIEW = "CREATE OR REPLACE TEMP VIEW t AS SELECT 9 channel"
+BLOCK_AND_E = [(1, "BEGIN"), (2, "e")]
 
 
 @pytest.fixture
@@ -39,14 +41,17 @@ def nightly(spark, tmp_path):
         ("/* a;\n/* b; */ c; */ SHOW x ';\n'; ;b /*+ c; */ d; -- e", [(2, "SHOW"), (3, "b")]),
         (
             "BEGIN IF a THEN b CASE c END; END IF; CASE d; END CASE; END;\ne",
-            [(1, "BEGIN"), (2, "e")],
+            BLOCK_AND_E,
         ),
-        ("BEGIN SELECT begin, end FROM t; SELECT 1 end; END;\ne", [(1, "BEGIN"), (2, "e")]),
-        ("BEGIN x: BEGIN SELECT begin b; END x; END;\ne", [(1, "BEGIN"), (2, "e")]),
+        ("BEGIN SELECT begin, end FROM t; SELECT 1 end; END;\ne", BLOCK_AND_E),
+        ("BEGIN x: BEGIN SELECT begin b; END x; END;\ne", BLOCK_AND_E),
         (
-            "BEGIN DECLARE EXIT HANDLER FOR c BEGIN d; END; f; END;\ne",
-            [(1, "BEGIN"), (2, "e")],
+            "BEGIN DECLARE EXIT HANDLER FOR c.d, NOT FOUND BEGIN SELECT begin d; END; f; END;\ne",
+            BLOCK_AND_E,
         ),
+        ("BEGIN SELECT a:begin b, CASE WHEN c THEN begin IS NULL END; END;\ne", BLOCK_AND_E),
+        ("BEGIN `a b`: BEGIN c; END; BEGIN NOT ATOMIC END; END;\ne", BLOCK_AND_E),
+        ("BEGIN IF CASE WHEN a THEN b END THEN BEGIN c; END; END IF; END;\ne", BLOCK_AND_E),
         ("/*/* a */ DROP TABLE b; */ c; /* d /* e */*/ f", [(1, "c"), (1, "f")]),
         ("a AS $$ b; ' $$; c {# d; e #}", [(1, "a"), (1, "c"), (1, "e")]),
         ("a; -- b\\\nc;\nd", [(1, "a"), (3, "d")]),
@@ -134,19 +139,34 @@ def test_spark_says_which_statement_is_the_last_query(spark, run, tmp_path):
 
 
 @pytest.mark.skipif(OLD_SPARK, reason="it has no blocks")
-def test_a_block_that_needs_a_later_files_column_writes_once(spark, run, setting, tmp_path):
+@pytest.mark.parametrize(
+    "script, code, written",
+    [
+        ("BEGIN INSERT INTO once VALUES (7); SELECT max(channel) FROM t; END", 0, [7]),
+        ("BEGIN INSERT INTO once SELECT * FROM t; END", 0, [1, 2]),
+        (f"{OWN_VIEW}; BEGIN INSERT INTO once SELECT channel FROM t; END", 0, [9]),
+        (f"{OWN_VIEW}; INSERT INTO once SELECT u FROM t", 1, []),
+        ("DROP VIEW t; BEGIN INSERT INTO once SELECT length(channel) FROM t; END", 1, []),
+    ],
+)
+def test_a_later_files_column_repeats_no_write_and_replaces_no_view(
+    spark, run, setting, tmp_path, script, code, written
+):
     write(tmp_path / "data" / "a.parquet", u=[1])
     write(tmp_path / "data" / "b.parquet", u=[2], channel=["web"])
-    script = f"""CREATE TABLE once (a int) USING parquet LOCATION '{tmp_path}/t';
-        BEGIN INSERT INTO once VALUES (1); SELECT max(channel) FROM t; END"""
+    spark.sql(f"CREATE TABLE once (a long) USING parquet LOCATION '{tmp_path}/t'")
     try:
         with setting("spark.sql.scripting.enabled", "true"):
             done = run("sql", script, f"--view=t={tmp_path}/data")
-        assert (done.code, "web" in done.out, spark.table("once").count()) == (0, True, 1)
+        assert (done.code, sorted(row.a for row in spark.table("once").collect())) == (
+            code,
+            written,
+        )
     finally:
-        spark.sql("DROP TABLE IF EXISTS once")
+        spark.sql("DROP TABLE once")
 
 
 def test_a_check_fails_though_its_row_is_not_printed(run):
     done = run("sql", "SELECT assert_true(id < 4000, 'too late') FROM range(5000); SELECT 7777")
     assert (done.code, "too late" in done.err, "7777" in done.out) == (1, True, False)
+    assert run("sql", "SELECT make_interval(1, 2) `a.b`, NULL FROM range(3000)").code == 0
