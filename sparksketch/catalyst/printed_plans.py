@@ -48,6 +48,11 @@ class _Step:
     def name(self) -> str:
         return re.split(r"\W", self.line, maxsplit=1)[0]
 
+    @property
+    def calls(self) -> str:
+        """Its line without the aliases, which may look like calls."""
+        return re.sub(r" AS [^#]*#\d+", "", self.line)
+
     @cached_property
     def ids_below(self) -> set[str]:
         """The ids of the columns that its inputs, and theirs, mention."""
@@ -168,14 +173,14 @@ class PrintedPlan:
         below = step.inputs[0]
         while below.name in (*_LABELS, "CTERelationRef") and self._sources(below):
             below = self._sources(below)[0]
-        return self._has_distinct_rows(below) and not re.search(_NOT_A_COUNT_OF_ROWS, step.line)
+        return self._has_distinct_rows(below) and not re.search(_NOT_A_COUNT_OF_ROWS, step.calls)
 
     def _has_distinct_rows(self, step: _Step) -> bool:
         """Say whether a step only drops repeated rows."""
         if step.name == "Aggregate":
             keys, items = step.lists
             used = set(re.findall(r"#(\d+)", items)) & step.ids_below
-            has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|count\(", step.line)
+            has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|count\(", step.calls)
             return not has_calls and used <= set(re.findall(r"#(\d+)", keys))
         if step.name == "Deduplicate":
             return set(self._output(step)) <= set(re.findall(r"#(\d+)", step.line))

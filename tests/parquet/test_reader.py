@@ -134,11 +134,11 @@ def test_a_collation_is_honoured(spark, tmp_path, route):
         ss.aggregate(tmp_path, s=ss.HyperLogLog().of("v"))
 
 
-def test_char_columns_are_padded(spark, tmp_path, route):
+def test_char_columns_are_padded(spark, tmp_path, route, connect):
     files(tmp_path, ["a", "a "])
     spark.sql(f"CREATE TABLE padded (v CHAR(3)) USING parquet LOCATION '{tmp_path}'")
     assert ss.count_distinct(spark.table("padded"), "v").first().estimate == 1
-    assert route() == "scan"
+    assert route() == ("DataFrame" if connect else "scan")
 
 
 def test_a_column_that_is_missing_or_spelled_differently(tmp_path, agrees):
