@@ -125,6 +125,15 @@ def test_a_flipped_bit_fails_the_checksum_and_a_newer_version_says_so():
         ss.from_bytes(data[:4] + b"\2" + data[5:])
 
 
+def test_rows_whose_first_message_is_not_a_schema_are_refused():
+    stored = (GOLDEN / "v1_reservoir.bin").read_bytes()
+    data, stream = bytearray(stored), stored.index(b"\xff\xff\xff\xff\xd0\0\0\0")
+    message_type, child_offset = stream + 29, stream + 85
+    data[message_type], data[child_offset : child_offset + 3] = 0, b"\xff\xff\x7f"
+    with pytest.raises(ss.SketchError, match="corrupt"):
+        ss.from_bytes(resealed(bytes(data)))
+
+
 @pytest.mark.parametrize("bomb", ["compressed", "nulls"])
 def test_a_reservoir_that_would_swell_is_refused(bomb, monkeypatch):
     def write_bomb(_):

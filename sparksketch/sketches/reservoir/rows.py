@@ -23,9 +23,11 @@ def read_rows(data: bytes) -> pa.Array:
     """Read what `write_rows` wrote, refusing bytes that would swell or be read out of bounds."""
     try:
         head, body = pa.ipc.MessageReader.open_stream(pa.py_buffer(data))
+        # Arrow checks a message as the type that it claims, and `read_schema` does not ask which.
+        records.require(head.type == "schema" and body.type == "record batch")
         schema = pa.ipc.read_schema(head)
         (kind,) = schema.types
-        records.require(kind == items.stored_type(kind) and body.type == "record batch")
+        records.require(kind == items.stored_type(kind))
         records.require(not _is_compressed(body.metadata.to_pybytes()))
         batch = pa.ipc.read_record_batch(body, schema)
         batch.validate()
