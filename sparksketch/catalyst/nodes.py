@@ -8,6 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Self
 
+# Steps that change no row or column.
+LABELS = {"SubqueryAlias", "View", "ResolvedHint", "PipeOperator"}
+# Steps that pass on some of their input's rows as they are, perhaps with more columns.
+PASSING = {
+    *LABELS,
+    *("Filter", "Sort", "GlobalLimit", "LocalLimit", "Offset", "Sample", "Join", "Window"),
+    *("Generate", "Repartition", "RepartitionByExpression", "RebalancePartitions", "WithCTE"),
+}
+# Steps that only choose among the rows of their last input, and compute columns from them.
+SELECTING = {*LABELS, "Project", "Filter", "WithCTE"}
+
 
 class Node:
     """A step of a plan, or an expression. A subclass gives each attribute where it applies."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from sparksketch.catalyst.nodes import PASSING, SELECTING
 from sparksketch.spark.session import changed_setting
 
 _NODE = re.compile(r"\n([ :]*[+:]- )")
@@ -28,7 +29,6 @@ _OTHER_AGGREGATES = (
     r"|(approx_|collect_|covar_|histogram_|percentile|regr_|std|var_|\w+_agg)\w*"
 )
 _NOT_A_COUNT_OF_ROWS = rf"\(distinct |\b({_OTHER_AGGREGATES})\("
-_LABELS = ("SubqueryAlias", "View", "ResolvedHint", "Project", "Filter", "CTERelationDef")
 
 
 class _Item(NamedTuple):
@@ -70,10 +70,9 @@ class _Step:
 
 
 class PrintedPlan:
-    """A Spark Connect DataFrame's plan. `passing` names the steps that pass on their rows."""
+    """A Spark Connect DataFrame's plan."""
 
-    def __init__(self, frame: Any, passing: Collection[str]) -> None:
-        self._passing = passing
+    def __init__(self, frame: Any) -> None:
         renamed = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
         with (
             changed_setting(frame.sparkSession, "spark.sql.debug.maxToStringFields", 100_000),
@@ -124,7 +123,7 @@ class PrintedPlan:
                 for place, column in enumerate(self._output(step))
                 if all(output[place:] and output[place] in counts for output, counts in sides)
             }
-        if step.name not in (*self._passing, *_LABELS):
+        if step.name not in (*PASSING, *SELECTING):
             return {}
         found = {name: exact for s in step.inputs for name, exact in self._counts(s).items()}
         for item in self._items(step) if step.name == "Project" and found else ():
@@ -162,17 +161,15 @@ class PrintedPlan:
         if step.name != "CTERelationRef":
             return step.inputs
         definition = step.line.partition(",")[0].replace("Ref", "Def") + ","
-        is_recursive = any(s.name == "UnionLoop" for s in self._steps)
-        return [s for s in self._steps if s.line.startswith(definition) and not is_recursive] or [
-            _Step("", 0)
-        ]
+        tables = (s.inputs for s in self._steps if s.line.startswith(definition))
+        return next(tables, [_Step("", 0)])
 
     def _counts_distinct_rows(self, step: _Step) -> bool:
         if step.name != "Aggregate" or "count(" not in step.line or not step.inputs:
             return False
         below = step.inputs[0]
-        while below.name in (*_LABELS, "CTERelationRef") and self._sources(below):
-            below = self._sources(below)[0]
+        while below.name in (*SELECTING, "CTERelationRef") and self._sources(below):
+            below = self._sources(below)[-1]
         return self._has_distinct_rows(below) and not re.search(_NOT_A_COUNT_OF_ROWS, step.calls)
 
     def _has_distinct_rows(self, step: _Step) -> bool:

@@ -9,12 +9,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from pyspark.sql import Column, DataFrame
 
-from sparksketch.catalyst.nodes import Node
+from sparksketch.catalyst.nodes import LABELS, Node
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.naming import backticked
 from sparksketch.questions.summarize import MOST_KEYS, summarize
-from sparksketch.rewrite.steps import LABELS, Bounds, Replacement
+from sparksketch.rewrite.steps import Bounds, Replacement
 from sparksketch.spark.columns import ColumnLike
 
 N = TypeVar("N", bound=Node)

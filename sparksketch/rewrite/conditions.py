@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sparksketch.catalyst.branches import SMALL_SIDE
+from sparksketch.catalyst.nodes import LABELS
 from sparksketch.catalyst.plans import has_fixed_rows
 from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree, estimated_bytes
-from sparksketch.rewrite.steps import LABELS
 from sparksketch.spark.jvm import elements, file_relation
 
 _KEEPS_EVERY_ROW = {*LABELS, "Sort", "Repartition", "RepartitionByExpression"}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from sparksketch.catalyst.nodes import LABELS
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.rewrite.conditions import conditions_above
-from sparksketch.rewrite.steps import LABELS
 
 _SIGNS = {
     "LessThan": "<",

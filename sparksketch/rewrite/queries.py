@@ -235,7 +235,7 @@ def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> Data
         answers = Answers(plan)
         new = answers.plan
         if with_bounds:
-            new = with_bound_columns(plan.builder, new, answers.bounds)
+            new = with_bound_columns(plan.builder, new, known=answers.bounds, asked=plan.tree)
         result = frame if new is plan.tree else plan.builder.frame(new)
         for verdict in answers.verdicts:
             log.info("%s", verdict)

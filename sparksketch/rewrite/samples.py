@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 
+from sparksketch.catalyst.nodes import LABELS, PASSING
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.questions.sample import sample
@@ -32,7 +33,7 @@ from sparksketch.rewrite.aggregation import Rows
 from sparksketch.rewrite.conditions import conditions_above
 from sparksketch.rewrite.limits import row_numbers_taken, rows_taken
 from sparksketch.rewrite.seeds import has_users_seed, seed_of, seeds_in
-from sparksketch.rewrite.steps import LABELS, PASSING, Options, Question, Replacement, Step
+from sparksketch.rewrite.steps import Options, Question, Replacement, Step
 from sparksketch.sketches.reservoir import MAX_SEED
 
 _CHEAP_LIMIT = 100_000  # up to here, Spark keeps the first rows in one pass with no shuffle

@@ -10,20 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 
 from pyspark.sql import DataFrame
 
+from sparksketch.catalyst.nodes import PASSING
 from sparksketch.catalyst.trees import SUBQUERIES, Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.errors import SketchError
 from sparksketch.rewrite.counting.set_sizes import with_sizes_as_counts
 from sparksketch.rewrite.seeds import draws_by_seed
 
-# Steps that change no row or column.
-LABELS = {"SubqueryAlias", "View", "ResolvedHint", "PipeOperator"}
-# Steps that pass on some of their input's rows as they are, perhaps with more columns.
-PASSING = {
-    *LABELS,
-    *("Filter", "Sort", "GlobalLimit", "LocalLimit", "Offset", "Sample", "Join", "Window"),
-    *("Generate", "Repartition", "RepartitionByExpression", "RebalancePartitions", "WithCTE"),
-}
 # Steps that compare whole rows, or whose columns go on under other ids.
 OPAQUE = {"Distinct", "Deduplicate", "Intersect", "Except", "CTERelationDef"}
 # Nothing is rewritten below any other step, since its use of an estimate is unknown.

@@ -31,6 +31,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparksketch.catalyst.nodes import LABELS
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
 from sparksketch.errors import SketchError
@@ -39,7 +40,7 @@ from sparksketch.questions.certified import MOST_CERTIFIED, Certified, certified
 from sparksketch.rewrite.aggregation import Call, Rows, calls_of, spliced, with_key_names
 from sparksketch.rewrite.conditions import conditions_on_keys
 from sparksketch.rewrite.limits import least_passing, row_numbers_taken, rows_taken
-from sparksketch.rewrite.steps import LABELS, Options, Question, Replacement, Step
+from sparksketch.rewrite.steps import Options, Question, Replacement, Step
 
 _MOST_DENSE = 100
 _NUMBERING = ("RowNumber", "Rank", "DenseRank")

@@ -130,6 +130,9 @@ def on_connect(visits, connect):
 
 WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
 
+RANDOM_COUNTS = """SELECT g, count(DISTINCT u) n, approx_count_distinct(h) a FROM visits
+    WHERE rand() < 2 GROUP BY g"""
+
 
 @pytest.mark.parametrize(
     "query, bounded",
@@ -173,6 +176,18 @@ WIDE = ", ".join(f"{n} AS x{n}" for n in range(30))
             "SELECT count(*) `All (distinct u)` FROM (SELECT g `max(g)` FROM visits GROUP BY g)",
             ["All (distinct u)"],
         ),
+        (f"WITH w AS ({RANDOM_COUNTS}) SELECT a.n, b.a, b.g FROM w a, w b", ["n", "a"]),
+        (
+            "WITH w AS (SELECT DISTINCT u FROM visits WHERE rand() < 2)"
+            " SELECT count(*) n FROM w UNION ALL SELECT count(*) FROM w",
+            ["n"],
+        ),
+        *(
+            (f"SELECT count(*) n FROM (SELECT DISTINCT g FROM visits) WHERE {test}", ["n"])
+            for test in ("rand() < 0.5", "g IN (SELECT id FROM range(3))")
+        ),
+        ("SELECT count(*) n FROM (SELECT g, rand() FROM visits GROUP BY g)", ["n"]),
+        ("SELECT count(*) n FROM (WITH w AS (FROM visits) SELECT DISTINCT g FROM w)", ["n"]),
         ("SELECT DISTINCT n FROM per_group", []),
         ("SELECT sum(n) FROM per_group", []),
     ],
@@ -184,6 +199,19 @@ def test_the_columns_do_not_depend_on_the_kind_of_session(spark, visits, query, 
     ]
     assert ss.sql(query, with_bounds=True).columns == expected
     assert ss.approximate(plain, with_bounds=True).columns == expected
+
+
+def test_a_count_in_a_random_with_table_is_its_own_bounds(spark, visits):
+    query = f"WITH w AS ({RANDOM_COUNTS}) SELECT g, a.n, b.a FROM w a JOIN w b USING (g)"
+    expected = [(g, n, n, n, a, None, None) for g, n, a in sorted(rows(spark.sql(query)))]
+    assert sorted(rows(ss.sql(query, with_bounds=True))) == expected
+
+
+@pytest.mark.skipif(not HAS_THETA, reason="Spark has recursion from 4.1")
+def test_a_recursive_with_table_hides_no_other_count(visits):
+    query = """WITH RECURSIVE w AS (SELECT count(DISTINCT h) n FROM visits),
+        r(i) AS (SELECT n FROM w UNION ALL SELECT i + 1 FROM r WHERE i < 3) SELECT * FROM r, w"""
+    assert sorted(rows(ss.sql(query, with_bounds=True))) == [(2, 2, 2, 2), (3, 2, 2, 2)]
 
 
 def test_dropping_duplicates_makes_a_distinct_count_only_by_every_column(visits):
@@ -205,6 +233,15 @@ def test_a_cached_count_has_bounds_and_is_read_from_the_cache(spark, visits, set
         # Spark Connect 4.0 does not find a WITH query in its cache.
         ours, sparks = (f.explain() or capsys.readouterr().out for f in (found, cached))
         assert ("InMemoryTableScan" in ours) == ("InMemoryTableScan" in sparks)
+    finally:
+        cached.unpersist()
+
+
+@pytest.mark.skipif(OLD_SPARK, reason="it does not keep a cached query")
+def test_a_count_of_cached_distinct_rows_has_bounds(visits):
+    cached = visits.select("h").distinct().cache()
+    try:
+        assert rows(ss.approximate(cached.groupBy().count(), with_bounds=True)) == [(2, 2, 2)]
     finally:
         cached.unpersist()
 
@@ -235,6 +272,8 @@ def test_a_table_is_not_overwritten_from_itself(spark, tmp_path):
 def test_no_string_hides_a_count(spark, visits):
     query = r"SELECT count(DISTINCT h) FILTER (WHERE ':(' > '') n, 'a\n+- b' x FROM visits"
     assert rows(ss.sql(query, with_bounds=True)) == [(2, 2, 2, "a\n+- b")]
+    query = """SELECT count(*), 'max(x)' FROM (SELECT h, "count(*)" FROM visits GROUP BY h)"""
+    assert rows(ss.sql(query, with_bounds=True)) == [(2, 2, 2, "max(x)")]
 
 
 def test_a_missing_count_has_no_bounds(spark, visits):

@@ -34,20 +34,26 @@ class DistinctRows(NamedTuple):
 
 def distinct_rows(step: Tree) -> DistinctRows | None:
     """Find the DISTINCT, or the GROUP BY with no aggregates, whose rows the step only counts."""
-    if any(call.function.name != "Count" or call.is_distinct for call in calls_of(step)):
+    if not only_counts_rows(step):
         return None
     below = (between := steps_from(step.child))[-1]
-    if below.name == "Aggregate" and not calls_of(below) and below.is_deterministic():
-        columns = below.parts("groupingExpressions")
-    elif below.name == "Distinct" or _is_set_operation(below):
-        columns = below.output
-    elif below.name == "Deduplicate":
-        columns = below.parts("keys")
-        if {column.id for column in columns} != {column.id for column in below.output}:
-            return None
-    else:
-        return None
-    return DistinctRows(between, columns) if columns else None
+    columns = distinct_columns(below)
+    return DistinctRows(between, columns) if columns and below.is_deterministic() else None
+
+
+def only_counts_rows(step: Tree) -> bool:
+    """Say whether each call of an Aggregate step is a `count` without DISTINCT."""
+    return all(call.function.name == "Count" and not call.is_distinct for call in calls_of(step))
+
+
+def distinct_columns(step: Tree) -> list[Tree]:
+    """Return what a step makes distinct, or nothing if it does more than drop repeated rows."""
+    if step.name == "Aggregate" and not calls_of(step):
+        return step.parts("groupingExpressions")
+    if step.name == "Deduplicate":
+        keys = step.parts("keys")
+        return keys if {key.id for key in keys} == {column.id for column in step.output} else []
+    return step.output if step.name == "Distinct" or _is_set_operation(step) else []
 
 
 def _is_set_operation(step: Tree) -> bool:

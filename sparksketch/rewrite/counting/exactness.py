@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sparksketch.catalyst.nodes import Node
+from sparksketch.catalyst.nodes import LABELS, PASSING, Node
 from sparksketch.catalyst.trees import SUBQUERIES
-from sparksketch.rewrite.steps import LABELS, PASSING
 
 # Expressions that present a count, if their other arguments are constants. Each has the places at
 # which the count may stand.

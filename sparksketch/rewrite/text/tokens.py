@@ -104,12 +104,14 @@ class Tokens:
         found = [w for token, w, after in triples if after != "(" and token.start not in read]
         return [word for word in found if word.strip("`").lower() in names]
 
-    def with_one_line_strings(self) -> Statement:
-        """Return the statement with no line break in any string."""
+    def with_plain_strings(self) -> Statement:
+        """Return the statement with no string that a printed plan would show as a step or a call.
+
+        Each keeps its kind of quotes, since a setting makes a name of what is in double quotes.
+        """
         strings = [t for t in self._tokens if t.token_type.name.endswith("STRING")]
-        return self.replaced(
-            {range(t.start, t.end + 1): ["'_'"] for t in strings if "\n" in t.text}
-        )
+        quotes = {t: self.bare_text[t.end] for t in strings if "\n" in t.text or "(" in t.text}
+        return self.replaced({range(t.start, t.end + 1): [q, "_", q] for t, q in quotes.items()})
 
     def replaced(self, replacements: Mapping[range, list[Piece]]) -> Statement:
         """Return the statement with other pieces in these places, and all else as it was."""
