@@ -7,7 +7,7 @@ names are printed with no quotes, so brackets need not match, and a list is cut 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from sparksketch.catalyst.nodes import PASSING, SELECTING
 from sparksketch.spark.session import changed_setting
 
 _NODE = re.compile(r"\n([ :]*[+:]- )")
+# What would make a string or a name pass for a step, a column's id or a call. Spark prints
+# `count(*)` as `count(1)`, so a string like that is not told from the call.
+MISLEADING = re.compile(rf"{_NODE.pattern}|#(?=\d)|\((?!1\))")
 _UP_TO_AN_ID = re.compile(r"((.*?)#(\d+)L?)(?:, |$)", re.DOTALL)
 _CAST = r"(?:(?:try_)?cast\()"
 # An operator is printed in brackets, so a bigint that starts like this is that call and no more.
@@ -69,10 +72,19 @@ class _Step:
         return (keys, items) if is_grouped else ("", inside)
 
 
-class PrintedPlan:
-    """A Spark Connect DataFrame's plan."""
+def _masked(plan: str, texts: Iterable[str]) -> str:
+    """Replace what is misleading in these texts, wherever the plan has one of them whole."""
+    for text in sorted(filter(MISLEADING.search, texts), key=len, reverse=True):
+        if text in plan:
+            whole = rf"(?<=[\[( ,]){re.escape(text)}(?=[\]) ,#])"
+            plan = re.sub(whole, lambda found: MISLEADING.sub("_", found[0]), plan)
+    return plan
 
-    def __init__(self, frame: Any) -> None:
+
+class PrintedPlan:
+    """A Spark Connect DataFrame's plan. `texts` are the strings and names known to be in it."""
+
+    def __init__(self, frame: Any, *, texts: Iterable[str]) -> None:
         renamed = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
         with (
             changed_setting(frame.sparkSession, "spark.sql.debug.maxToStringFields", 100_000),
@@ -80,7 +92,7 @@ class PrintedPlan:
         ):
             text = renamed._explain_string(mode="extended")
         analysed = text.partition("== Analyzed Logical Plan ==\n")[2]
-        self._text = analysed.rpartition("\n== Optimized Logical Plan ==")[0]
+        self._text = _masked(analysed.rpartition("\n== Optimized Logical Plan ==")[0], texts)
         first, *rest = _NODE.split(self._text)
         self._steps = [_Step(first[first.find("\nProject [") + 1 :], 0)]
         for indent, line in zip(rest[::2], rest[1::2], strict=True):
@@ -118,10 +130,13 @@ class PrintedPlan:
             }
         if step.name in ("Union", "CTERelationRef"):
             sides = [(self._output(side), self._counts(side)) for side in self._sources(step)]
+            columns = self._output(step)
+            if any(len(output) != len(columns) for output, _ in sides):
+                return {}  # a list was misread, so its places mean nothing
             return {
                 column: all(counts[output[place]] for output, counts in sides)
-                for place, column in enumerate(self._output(step))
-                if all(output[place:] and output[place] in counts for output, counts in sides)
+                for place, column in enumerate(columns)
+                if all(output[place] in counts for output, counts in sides)
             }
         if step.name not in (*PASSING, *SELECTING):
             return {}
@@ -133,9 +148,13 @@ class PrintedPlan:
         return found
 
     def _output(self, step: _Step) -> list[str]:
-        """Return the ids of a step's columns, as its line or that of its first input lists them."""
+        """Return the ids of a step's columns, as its line or those of its inputs list them."""
         if step.name in ("Project", "Aggregate", "CTERelationRef"):
             return [item.id for item in self._items(step)]
+        if step.name == "Range":  # which prints no column
+            return [f"of range {id(step)}"]
+        if step.name == "Join" and not re.match("Join Left(Semi|Anti)", step.line):
+            return [column for side in step.inputs for column in self._output(side)]
         if not step.inputs:
             return re.findall(r"#(\d+)", step.line)
         return self._output(step.inputs[-(step.name == "WithCTE")])
@@ -145,7 +164,7 @@ class PrintedPlan:
         (_, listed), start = step.lists, 0
         for piece in _UP_TO_AN_ID.finditer(listed):
             _, before, column = piece.groups()
-            is_alias = " AS " in before and column not in step.ids_below
+            is_alias = " AS " in listed[start : piece.end()] and column not in step.ids_below
             is_column = piece.start() == start and ("(" not in before or self._is_name(before))
             if is_alias or is_column:
                 yield _Item(column, listed[start : piece.end(1)] if is_alias else "")
@@ -177,8 +196,8 @@ class PrintedPlan:
         if step.name == "Aggregate":
             keys, items = step.lists
             used = set(re.findall(r"#(\d+)", items)) & step.ids_below
-            has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|count\(", step.calls)
-            return not has_calls and used <= set(re.findall(r"#(\d+)", keys))
+            has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|\bcount\(", step.calls)
+            return bool(keys) and not has_calls and used <= set(re.findall(r"#(\d+)", keys))
         if step.name == "Deduplicate":
-            return set(self._output(step)) <= set(re.findall(r"#(\d+)", step.line))
+            return len(set(self._output(step))) <= len(set(re.findall(r"#(\d+)", step.line)))
         return bool(re.match(r"Distinct|(Intersect|Except)(?! All)", step.line))

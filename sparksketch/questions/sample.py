@@ -88,8 +88,32 @@ def sample(
     groups, units = resolve(frame, by), resolve_units(frame, unit)
     quota = _quota(source, n, fraction, groups)
     weighing = resolve_weight(frame, weight)
-    design = Design(source, where, quota, groups, weighing, units, seed, with_weights)
-    drawing = _drawing(design)
+    return _named_drawing(Design(source, where, quota, groups, weighing, units, seed, with_weights))
+
+
+@question()
+def sample_carrying(
+    source: Source, n: int, *, by: ColumnsLike, seed: int, carried: int
+) -> Request[DataFrame]:
+    """Draw the rows that `sample` would if the source lacked its last `carried` columns."""
+    groups = resolve(source.outline, by)
+    design = Design(
+        source=source,
+        where=None,
+        quota=_quota(source, n, None, groups),
+        by=groups,
+        weight=None,
+        unit=[],
+        seed=seed_word(seed),
+        with_weights=False,
+        carried=carried,
+    )
+    return _named_drawing(design)
+
+
+def _named_drawing(design: Design) -> Request[DataFrame]:
+    """Return the request for a design's rows, with the source's names and metadata."""
+    frame, drawing = design.source.outline, _drawing(design)
 
     def work(route: Route) -> DataFrame:
         result = drawing.work(route)
@@ -97,7 +121,7 @@ def sample(
             pairs = zip(result.columns, frame.schema, strict=False)
             labelled = [F.col(name).alias(name, metadata=field.metadata) for name, field in pairs]
             result = result.select(*labelled, *result.columns[len(labelled) :])
-        return result.toDF(*frame.columns, *[WEIGHT_COLUMN] * with_weights)
+        return result.toDF(*frame.columns, *[WEIGHT_COLUMN] * design.with_weights)
 
     return replace(drawing, work=work)
 

@@ -15,7 +15,6 @@ from sparksketch.catalyst import statements
 from sparksketch.catalyst.trees import Builder, Tree, hidden_plan_reason
 from sparksketch.engine.cold_start import compiling_ahead
 from sparksketch.errors import SketchError, log, whole_number
-from sparksketch.rewrite.counting.bounds import with_bound_columns
 from sparksketch.rewrite.counting.distinct import distinct_counts
 from sparksketch.rewrite.pinning import with_small_parts_computed
 from sparksketch.rewrite.running import (
@@ -232,11 +231,8 @@ def _approximated(options: Options, frame: DataFrame, with_bounds: bool) -> Data
         plan = _planned(options, frame)
         if (pinned := with_small_parts_computed(plan)) is not plan.tree:
             plan = _planned(options, frame := plan.builder.frame(pinned))
-        answers = Answers(plan)
-        new = answers.plan
-        if with_bounds:
-            new = with_bound_columns(plan.builder, new, known=answers.bounds, asked=plan.tree)
-        result = frame if new is plan.tree else plan.builder.frame(new)
+        answers = Answers(plan, with_bounds=with_bounds)
+        result = frame if answers.plan is plan.tree else plan.builder.frame(answers.plan)
         for verdict in answers.verdicts:
             log.info("%s", verdict)
         return result

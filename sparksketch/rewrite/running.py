@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from sparksketch.catalyst.trees import Tree
 from sparksketch.engine import planning
 from sparksketch.engine.running import run
 from sparksketch.errors import SketchError, Unscannable
+from sparksketch.rewrite.counting.bounds import with_bounds_beside, with_bounds_last
 from sparksketch.rewrite.steps import Bounds, Question, Refusal, Step, with_subqueries
 from sparksketch.spark.errors import plain_errors, raise_if_cancelled
 from sparksketch.spark.jobs import described_jobs
@@ -91,11 +93,15 @@ class _Asked(NamedTuple):
 class Answers:
     """Asks a plan's questions from the bottom up. One that fails leaves its step to Spark."""
 
-    def __init__(self, plan: Step) -> None:
+    def __init__(self, plan: Step, *, with_bounds: bool) -> None:
         self.verdicts: list[Verdict] = []
-        self.bounds: dict[int, Bounds] = {}  # by the id of a count's column
+        self._bounds: dict[int, Bounds] = {}  # by the id of a count's column
+        self._with_bounds = with_bounds
+        self._bounded = partial(with_bounds_last, plan.builder, known=self._bounds, asked=plan.tree)
         self._asked: list[_Asked] = []  # a `WITH` table may be used twice
-        self.plan = self._answered(plan)  # Catalyst's, or the same one if nothing was answered
+        self.plan = self._answered(plan)  # Catalyst's, or the same one if nothing was changed
+        if with_bounds:
+            self.plan = with_bounds_beside(plan.builder, self._bounded(self.plan))
 
     def _answered(self, step: Step) -> Tree:
         tree = step.builder.with_children(step.tree, list(map(self._answered, step.inputs)))
@@ -115,12 +121,12 @@ class Answers:
         problems: list[str] = []
         for attempt in question.attempts():
             with noting_failure(problems):
-                last = attempt
+                last = attempt.keeping_bounds(step, self._bounded) if self._with_bounds else attempt
                 while isinstance(
                     found := last.replacement(step, self._answer(last, step)), Question
                 ):
                     last = found
-                self.bounds.update(found.bounds)
+                self._bounds.update(found.bounds)
                 self.verdicts += _rewritten(last)
                 return found.plan
         self.verdicts += _failed(attempt, problems[-1])

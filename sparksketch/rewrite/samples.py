@@ -17,7 +17,7 @@ and replaces only the input, so that the query's own sort or window shuffles the
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -28,12 +28,12 @@ from pyspark.sql import DataFrame
 from sparksketch.catalyst.nodes import LABELS, PASSING
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.engine.request import Request
-from sparksketch.questions.sample import sample
+from sparksketch.questions.sample import sample_carrying
 from sparksketch.rewrite.aggregation import Rows
 from sparksketch.rewrite.conditions import conditions_above
 from sparksketch.rewrite.limits import row_numbers_taken, rows_taken
 from sparksketch.rewrite.seeds import has_users_seed, seed_of, seeds_in
-from sparksketch.rewrite.steps import Options, Question, Replacement, Step
+from sparksketch.rewrite.steps import Bounded, Options, Question, Replacement, Step
 from sparksketch.sketches.reservoir import MAX_SEED
 
 _CHEAP_LIMIT = 100_000  # up to here, Spark keeps the first rows in one pass with no shuffle
@@ -146,8 +146,17 @@ class _Sample(Question):
     size: int
     seed: int
     conditions: Sequence[Tree]
+    bounded: Bounded | None = None  # its input, if the bounds of its counts are drawn with it
 
     method = "a sample"
+
+    def keeping_bounds(self, step: Tree, bounded: Callable[[Tree], Bounded]) -> Question:
+        order = _random_order(step)
+        assert order
+        return replace(self, bounded=bounded(order.between[-1].child))
+
+    def _input(self, order: _RandomOrder) -> Bounded:
+        return self.bounded or Bounded(order.between[-1].child, places=())
 
     def request(self, step: Tree) -> Request[DataFrame]:
         builder, order = self.builder, _random_order(step)
@@ -159,10 +168,13 @@ class _Sample(Question):
             return expression
 
         keys = step.parts("partitionSpec") if step.name == "Window" else []
-        plan = builder.filtered(map(lowered, self.conditions), order.between[-1].child)
+        plan = builder.filtered(map(lowered, self.conditions), self._input(order).plan)
         rows = Rows(builder, plan, list(map(lowered, keys)))
         by = list(map(rows.column, rows.keys))
-        request = sample.request(rows.frame, self.size, by=by, seed=self.seed)
+        bounds = 2 * len(self._input(order).places)
+        request = sample_carrying.request(
+            rows.frame, self.size, by=by, seed=self.seed, carried=bounds
+        )
         # Off the scan, a sample computes its input more than once.
         is_cheap_for_spark = step.name == "Sort" and self.size <= _CHEAP_LIMIT
         is_costly = any(below.name in _SHUFFLES for below in plan.walk())
@@ -180,4 +192,5 @@ class _Sample(Question):
         plan = builder.project(items, builder.project(renamed, found))
         for below in [*reversed(above), step]:
             plan = builder.with_children(below, [plan])
-        return Replacement(plan)
+        bounds = self._input(order).bounds_among(found.output)
+        return Replacement(plan, {found.output[place].id: pair for place, pair in bounds.items()})

@@ -59,6 +59,18 @@ class Bounds(NamedTuple):
     upper: Tree
 
 
+class Bounded(NamedTuple):
+    """A plan with a step's columns, and after them the two bounds of each of its plain counts."""
+
+    plan: Tree
+    places: Sequence[int]  # of those counts
+
+    def bounds_among(self, columns: Sequence[Tree]) -> dict[int, Bounds]:
+        """Pick each count's bounds, by its place, from the plan's columns or from their copies."""
+        added = iter(columns[len(columns) - 2 * len(self.places) :])
+        return {place: Bounds(lower=next(added), upper=next(added)) for place in self.places}
+
+
 class Replacement(NamedTuple):
     """A plan with the same columns as a step."""
 
@@ -87,6 +99,10 @@ class Question(ABC):
     @abstractmethod
     def replacement(self, step: Tree, answer: Any) -> Replacement | Question:
         """Return what takes the step's place, or a further question that will."""
+
+    def keeping_bounds(self, step: Tree, bounded: Callable[[Tree], Bounded]) -> Question:
+        """Return a question whose answer keeps the bounds of any counts that it copies."""
+        return self
 
     def attempts(self) -> Sequence[Question]:
         """Return this question, and then any others to try in turn if it fails."""

@@ -14,6 +14,7 @@ from sparksketch.rewrite.steps import Options
 from sparksketch.rewrite.text import running
 from sparksketch.rewrite.text.shown import with_shown_counts_sketched
 from sparksketch.rewrite.text.tokens import Statement, Tokens
+from sparksketch.spark.session import is_classic
 
 
 def sketched(query, columns=("g", "c", "n"), args=None):
@@ -188,6 +189,17 @@ RANDOM_COUNTS = """SELECT g, count(DISTINCT u) n, approx_count_distinct(h) a FRO
         ),
         ("SELECT count(*) n FROM (SELECT g, rand() FROM visits GROUP BY g)", ["n"]),
         ("SELECT count(*) n FROM (WITH w AS (FROM visits) SELECT DISTINCT g FROM w)", ["n"]),
+        (f"{COUNTS} ORDER BY rand() LIMIT 3", ["n"]),
+        ("WITH w AS (SELECT 'Store #912345, A' t, n, c FROM per_group) FROM w", ["n"]),
+        ("SELECT count(DISTINCT u) `Store #1, all`, sum(g) FROM visits", ["Store #1, all"]),
+        ("WITH w AS (FROM range(2), (SELECT n FROM per_group)) SELECT * FROM w", ["n"]),
+        ("SELECT count(*) n FROM (SELECT bit_count(u) FROM visits GROUP BY 1)", ["n"]),
+        ("SELECT count(*) n FROM (SELECT 1 FROM visits HAVING true)", []),
+        (
+            "SELECT count(*) n, 'All (distinct g)' FROM (SELECT DISTINCT g FROM visits"
+            " WHERE from_json(string(g), 'b decimal(9, 2)').b IS NULL)",
+            ["n"],
+        ),
         ("SELECT DISTINCT n FROM per_group", []),
         ("SELECT sum(n) FROM per_group", []),
     ],
@@ -214,8 +226,38 @@ def test_a_recursive_with_table_hides_no_other_count(visits):
     assert sorted(rows(ss.sql(query, with_bounds=True))) == [(2, 2, 2, 2), (3, 2, 2, 2)]
 
 
-def test_dropping_duplicates_makes_a_distinct_count_only_by_every_column(visits):
-    for frame, added in ((visits, 0), (visits.select("g", "u"), 2)):
+def test_a_sample_of_counts_keeps_their_bounds_and_its_rows(spark, visits):
+    counts = "SELECT g, count(DISTINCT u) n, count(DISTINCT h) few FROM visits GROUP BY g"
+    ranked = f"SELECT *, row_number() OVER (PARTITION BY g % 2 ORDER BY rand()) r FROM ({counts})"
+    whole = set(rows(ss.sql(counts, precision=8, with_bounds=True)))
+    for query in (f"{counts} ORDER BY rand() LIMIT 2", f"SELECT * FROM ({ranked}) WHERE r = 1"):
+        drawn = ss.sql(query, precision=8, seed=1, with_bounds=True).drop("r")
+        assert len(rows(drawn)) == 2 and set(rows(drawn)) <= whole
+        if is_classic(spark):
+            plain = ss.sql(query, precision=8, seed=1)
+            assert bag(drawn.select("g", "n", "few")) == bag(plain.drop("r"))
+
+
+def test_a_name_in_a_view_gives_no_estimate_exact_bounds(spark, visits):
+    spark.sql(
+        """CREATE OR REPLACE TEMP VIEW stores AS WITH w AS (SELECT 'Store #912345, A' t,
+        count(DISTINCT h) `Store #1, all`, approx_count_distinct(u) a FROM visits)
+        SELECT a FROM w"""
+    )
+    found = ss.sql("FROM stores", with_bounds=True).first().asDict()
+    assert found.get("a_lower") != found["a"]
+
+
+def test_no_label_of_a_dataframe_hides_a_count(visits):
+    counted = visits.select("h").distinct().agg(F.count("*"), F.lit("sum(amount)"))
+    assert rows(ss.approximate(counted, with_bounds=True)) == [(2, 2, 2, "sum(amount)")]
+
+
+def test_dropping_duplicates_makes_a_distinct_count_only_by_every_column(spark, visits):
+    numbers = spark.range(3).distinct().groupBy().count()
+    assert rows(ss.approximate(numbers, with_bounds=True)) == [(3, 3, 3)]
+    joined = visits.select("g", "u").crossJoin(spark.range(2))
+    for frame, added in ((visits, 0), (visits.select("g", "u"), 2), (joined, 0)):
         counted = frame.dropDuplicates(["u", "g"]).groupBy("g").count()
         assert len(ss.approximate(counted, with_bounds=True).columns) == 2 + added
 

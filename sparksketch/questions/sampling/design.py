@@ -56,6 +56,7 @@ class Design:
     unit: list[Term]
     seed: int  # already mixed
     with_weights: bool
+    carried: int = 0  # how many of the last columns have no say in which rows are drawn
 
     @property
     def unit_columns(self) -> list[Column]:

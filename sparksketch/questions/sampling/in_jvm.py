@@ -175,7 +175,8 @@ class _Sampler:
     ) -> DataFrame | None:
         """Cache the rows under their group's bar. Return None if the checksum has changed."""
         odds = F.exp(F.greatest(F.col("bar"), F.lit(-700.0)) + 1e-9)
-        salt = [] if self.units else [fingerprint(rows, self.columns), F.col("population")]
+        salting = self.columns[: len(self.columns) - self.design.carried]
+        salt = [] if self.units else [fingerprint(rows, salting), F.col("population")]
         rows = with_group_numbers(rows, self.groups, bars.drop("checksum").withColumn("odds", odds))
         rows = self._drawable(rows, *salt)
         key = _key(F.col("chance"), self.weight)

@@ -11,7 +11,7 @@ from sparksketch.catalyst.nodes import PASSING, SELECTING
 from sparksketch.catalyst.trees import Builder, Tree
 from sparksketch.rewrite.aggregation import APPROXIMATE_COUNT, Call
 from sparksketch.rewrite.counting.distinct_rows import distinct_columns, only_counts_rows
-from sparksketch.rewrite.steps import Bounds
+from sparksketch.rewrite.steps import Bounded, Bounds
 
 
 class _Exposed(NamedTuple):
@@ -24,27 +24,31 @@ class _Exposed(NamedTuple):
         return [by_id[id] for id in self.ids]
 
 
-def with_bound_columns(
+def with_bounds_last(
     builder: Builder, plan: Tree, *, known: Mapping[int, Bounds], asked: Tree
-) -> Tree:
-    """Return the plan with two more columns for each plain count, or as it is if it has none.
+) -> Bounded:
+    """Add two columns at the end for each plain count, or keep the plan if it has none.
 
-    `known` has the bounds of our own answers, by the ids of their columns. `asked` is the plan
-    before those answers took the place of its steps.
+    `known` has the bounds of our own answers, by the ids of their columns. `asked` is the whole
+    query, before those answers took the place of its steps.
     """
     search = _Search(builder=builder, known=known, asked=asked)
-    columns, bounds = plan.output, []
-    for column in columns:
+    columns, pairs = plan.output, {}
+    for place, column in enumerate(columns):
         if found := search.exposed(plan, column.id):
-            plan = found.plan
-        bounds.append(found.columns() if found else [])
-    if not any(bounds):
-        return plan
-    labels = bound_names([c.label for c in columns], [i for i, pair in enumerate(bounds) if pair])
-    items = []
-    for place, (column, pair) in enumerate(zip(columns, bounds, strict=True)):
-        items += [column, *map(builder.alias, pair, labels.get(place, ()))]
-    return builder.project(items, plan)
+            plan, pairs[place] = found.plan, found.columns()
+    labels = bound_names([column.label for column in columns], pairs) if pairs else {}
+    added = [bound for place in pairs for bound in map(builder.alias, pairs[place], labels[place])]
+    return Bounded(builder.project([*columns, *added], plan) if added else plan, list(pairs))
+
+
+def with_bounds_beside(builder: Builder, bounded: Bounded) -> Tree:
+    """Move each count's bounds to just after it."""
+    columns = bounded.plan.output
+    bounds = bounded.bounds_among(columns)
+    own = enumerate(columns[: len(columns) - 2 * len(bounds)])
+    items = [item for place, column in own for item in (column, *bounds.get(place, ()))]
+    return builder.project(items, bounded.plan) if bounds else bounded.plan
 
 
 def bound_names(names: Sequence[str], places: Iterable[int]) -> dict[int, list[str]]:

@@ -18,9 +18,9 @@ from sparksketch.rewrite.counting.bounds import bound_names
 from sparksketch.rewrite.running import WHOLE, Verdict, not_rewritten, noting_failure
 from sparksketch.rewrite.steps import NO_BOUNDS_FOR_A_TABLE, NOT_A_QUERY, Options
 from sparksketch.rewrite.text import sketch_sql
+from sparksketch.rewrite.text.printing import printed_plan
 from sparksketch.rewrite.text.shown import Rewritten, with_shown_counts_sketched
 from sparksketch.rewrite.text.tokens import Statement, Tokens
-from sparksketch.spark.errors import unless_spark_fails
 from sparksketch.spark.jobs import described_jobs
 from sparksketch.spark.results import materialize
 from sparksketch.spark.session import changed_setting
@@ -61,11 +61,7 @@ class TextQuery:
 
     @cached_property
     def _plan(self) -> PrintedPlan:
-        assert self._query
-        if (plain := self._query.with_plain_strings()) != self._query.statement:
-            with unless_spark_fails():
-                return PrintedPlan(self._formatted.run(*plain))
-        return PrintedPlan(self._original)
+        return printed_plan(self._original)
 
     def _rewritten(self) -> tuple[Rewritten, DataFrame | None]:
         """Return the rewrite, and its frame if it changes anything. Raise if it is in doubt."""
@@ -144,7 +140,7 @@ def unchanged(frame: DataFrame, options: Options, with_bounds: bool) -> DataFram
     """Return what `approximate` gives for a DataFrame of Spark Connect."""
     options.require_columns(lambda: frame.columns)
     _say_once()
-    return _with_bounds(frame, PrintedPlan(frame), (), options) if with_bounds else frame
+    return _with_bounds(frame, printed_plan(frame), (), options) if with_bounds else frame
 
 
 @cache

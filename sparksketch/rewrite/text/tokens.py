@@ -104,14 +104,10 @@ class Tokens:
         found = [w for token, w, after in triples if after != "(" and token.start not in read]
         return [word for word in found if word.strip("`").lower() in names]
 
-    def with_plain_strings(self) -> Statement:
-        """Return the statement with no string that a printed plan would show as a step or a call.
-
-        Each keeps its kind of quotes, since a setting makes a name of what is in double quotes.
-        """
-        strings = [t for t in self._tokens if t.token_type.name.endswith("STRING")]
-        quotes = {t: self.bare_text[t.end] for t in strings if "\n" in t.text or "(" in t.text}
-        return self.replaced({range(t.start, t.end + 1): [q, "_", q] for t, q in quotes.items()})
+    @property
+    def texts(self) -> list[str]:
+        """The tokens' values, in which strings and names have no quotes or escapes."""
+        return [token.text for token in self._tokens]
 
     def replaced(self, replacements: Mapping[range, list[Piece]]) -> Statement:
         """Return the statement with other pieces in these places, and all else as it was."""
