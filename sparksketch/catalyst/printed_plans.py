@@ -74,11 +74,16 @@ class _Step:
 
 def _masked(plan: str, texts: Iterable[str]) -> str:
     """Replace what is misleading in these texts, wherever the plan has one of them whole."""
-    for text in sorted(filter(MISLEADING.search, texts), key=len, reverse=True):
-        if text in plan:
-            whole = rf"(?<=[\[( ,]){re.escape(text)}(?=[\]) ,#])"
-            plan = re.sub(whole, lambda found: MISLEADING.sub("_", found[0]), plan)
-    return plan
+    misleading = set(filter(MISLEADING.search, texts))
+    lengths = sorted(set(map(len, misleading)), reverse=True)
+    pieces, done = [], 0
+    for before in re.finditer(r"[\[( ,]", plan):
+        start = before.end()
+        ends = (start + n for n in lengths if plan.startswith(("]", ")", " ", ",", "#"), start + n))
+        if start >= done and (end := next((e for e in ends if plan[start:e] in misleading), 0)):
+            pieces += [plan[done:start], MISLEADING.sub("_", plan[start:end])]
+            done = end
+    return "".join([*pieces, plan[done:]])
 
 
 class PrintedPlan:
