@@ -73,7 +73,11 @@ class _Step:
 
 
 def _masked(plan: str, texts: Iterable[str]) -> str:
-    """Replace what is misleading in these texts, wherever the plan has one of them whole."""
+    """Replace what is misleading in these texts, wherever the plan has one of them whole.
+
+    A whole text stands between separators. It is looked up by its length, so that a long `IN`
+    list does not cost a pass over the plan for each value.
+    """
     misleading = set(filter(MISLEADING.search, texts))
     lengths = sorted(set(map(len, misleading)), reverse=True)
     pieces, done = [], 0
@@ -156,7 +160,7 @@ class PrintedPlan:
         """Return the ids of a step's columns, as its line or those of its inputs list them."""
         if step.name in ("Project", "Aggregate", "CTERelationRef"):
             return [item.id for item in self._items(step)]
-        if step.name == "Range":  # which prints no column
+        if step.name == "Range":  # its one column is not printed, so an id is made up
             return [f"of range {id(step)}"]
         if step.name == "Join" and not re.match("Join Left(Semi|Anti)", step.line):
             return [column for side in step.inputs for column in self._output(side)]
@@ -203,6 +207,6 @@ class PrintedPlan:
             used = set(re.findall(r"#(\d+)", items)) & step.ids_below
             has_calls = re.search(rf"{_NOT_A_COUNT_OF_ROWS}|\bcount\(", step.calls)
             return bool(keys) and not has_calls and used <= set(re.findall(r"#(\d+)", keys))
-        if step.name == "Deduplicate":
+        if step.name == "Deduplicate":  # its line lists its keys, which must be all its columns
             return len(set(self._output(step))) <= len(set(re.findall(r"#(\d+)", step.line)))
         return bool(re.match(r"Distinct|(Intersect|Except)(?! All)", step.line))

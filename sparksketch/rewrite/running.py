@@ -97,11 +97,13 @@ class Answers:
         self.verdicts: list[Verdict] = []
         self._bounds: dict[int, Bounds] = {}  # by the id of a count's column
         self._with_bounds = with_bounds
-        self._bounded = partial(with_bounds_last, plan.builder, known=self._bounds, asked=plan.tree)
+        self._add_bounds = partial(
+            with_bounds_last, plan.builder, known=self._bounds, asked=plan.tree
+        )
         self._asked: list[_Asked] = []  # a `WITH` table may be used twice
         self.plan = self._answered(plan)  # Catalyst's, or the same one if nothing was changed
         if with_bounds:
-            self.plan = with_bounds_beside(plan.builder, self._bounded(self.plan))
+            self.plan = with_bounds_beside(plan.builder, self._add_bounds(self.plan))
 
     def _answered(self, step: Step) -> Tree:
         tree = step.builder.with_children(step.tree, list(map(self._answered, step.inputs)))
@@ -121,7 +123,9 @@ class Answers:
         problems: list[str] = []
         for attempt in question.attempts():
             with noting_failure(problems):
-                last = attempt.keeping_bounds(step, self._bounded) if self._with_bounds else attempt
+                last = (
+                    attempt.keeping_bounds(step, self._add_bounds) if self._with_bounds else attempt
+                )
                 while isinstance(
                     found := last.replacement(step, self._answer(last, step)), Question
                 ):

@@ -150,10 +150,10 @@ class _Sample(Question):
 
     method = "a sample"
 
-    def keeping_bounds(self, step: Tree, bounded: Callable[[Tree], Bounded]) -> Question:
+    def keeping_bounds(self, step: Tree, add_bounds: Callable[[Tree], Bounded]) -> Question:
         order = _random_order(step)
         assert order
-        return replace(self, bounded=bounded(order.between[-1].child))
+        return replace(self, bounded=add_bounds(order.between[-1].child))
 
     def _input(self, order: _RandomOrder) -> Bounded:
         return self.bounded or Bounded(order.between[-1].child, places=())
@@ -171,9 +171,8 @@ class _Sample(Question):
         plan = builder.filtered(map(lowered, self.conditions), self._input(order).plan)
         rows = Rows(builder, plan, list(map(lowered, keys)))
         by = list(map(rows.column, rows.keys))
-        bounds = 2 * len(self._input(order).places)
         request = sample_carrying.request(
-            rows.frame, self.size, by=by, seed=self.seed, carried=bounds
+            rows.frame, self.size, by=by, seed=self.seed, carried=self._input(order).added
         )
         # Off the scan, a sample computes its input more than once.
         is_cheap_for_spark = step.name == "Sort" and self.size <= _CHEAP_LIMIT

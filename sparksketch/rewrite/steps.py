@@ -65,10 +65,15 @@ class Bounded(NamedTuple):
     plan: Tree
     places: Sequence[int]  # of those counts
 
+    @property
+    def added(self) -> int:
+        """How many of the plan's last columns are bounds."""
+        return 2 * len(self.places)
+
     def bounds_among(self, columns: Sequence[Tree]) -> dict[int, Bounds]:
         """Pick each count's bounds, by its place, from the plan's columns or from their copies."""
-        added = iter(columns[len(columns) - 2 * len(self.places) :])
-        return {place: Bounds(lower=next(added), upper=next(added)) for place in self.places}
+        last = iter(columns[len(columns) - self.added :])
+        return {place: Bounds(lower=next(last), upper=next(last)) for place in self.places}
 
 
 class Replacement(NamedTuple):
@@ -100,7 +105,7 @@ class Question(ABC):
     def replacement(self, step: Tree, answer: Any) -> Replacement | Question:
         """Return what takes the step's place, or a further question that will."""
 
-    def keeping_bounds(self, step: Tree, bounded: Callable[[Tree], Bounded]) -> Question:
+    def keeping_bounds(self, step: Tree, add_bounds: Callable[[Tree], Bounded]) -> Question:
         """Return a question whose answer keeps the bounds of any counts that it copies."""
         return self
 

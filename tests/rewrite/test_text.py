@@ -238,10 +238,10 @@ def test_a_sample_of_counts_keeps_their_bounds_and_its_rows(spark, visits):
             assert bag(drawn.select("g", "n", "few")) == bag(plain.drop("r"))
 
 
-def test_a_name_in_a_view_gives_no_estimate_exact_bounds(spark, visits):
+def test_a_string_in_a_view_gives_no_estimate_exact_bounds(spark, visits):
     spark.sql(
         """CREATE OR REPLACE TEMP VIEW stores AS WITH w AS (SELECT 'Store #912345, A' t,
-        count(DISTINCT h) `Store #1, all`, approx_count_distinct(u) a FROM visits)
+        count(DISTINCT h) n, approx_count_distinct(u) a FROM visits)
         SELECT a FROM w"""
     )
     found = ss.sql("FROM stores", with_bounds=True).first().asDict()

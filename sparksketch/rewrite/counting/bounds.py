@@ -46,7 +46,7 @@ def with_bounds_beside(builder: Builder, bounded: Bounded) -> Tree:
     """Move each count's bounds to just after it."""
     columns = bounded.plan.output
     bounds = bounded.bounds_among(columns)
-    own = enumerate(columns[: len(columns) - 2 * len(bounds)])
+    own = enumerate(columns[: len(columns) - bounded.added])
     items = [item for place, column in own for item in (column, *bounds.get(place, ()))]
     return builder.project(items, bounded.plan) if bounds else bounded.plan
 
@@ -151,8 +151,10 @@ class _Search:
 
 
 class _Behind(NamedTuple):
+    """The query whose rows a cache or a shared WITH table holds."""
+
     query: Tree
-    search: _Search
+    search: _Search  # for that query, in which nothing has been answered
 
 
 def _place(step: Tree, id: int) -> int:
